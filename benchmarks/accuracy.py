@@ -19,7 +19,7 @@ from learn_priors import leaving_out
 from published import Series, all_series, cuts
 
 from jaxscale import JaxscaleWarning, fitting
-from jaxscale.fitting.priors import Priors
+from jaxscale.fitting.scaling.priors import Priors
 
 
 def with_jaxscale(seen: Series, ahead: pd.DataFrame, priors: Priors | None) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import jaxscale
-from jaxscale.collectives import fit_collectives
+from jaxscale.fitting.allreduce.fit import fit_collectives
 
 # Logs to fit, and the log of another layout of the same cluster to predict.
 OTHER_LAYOUTS = [

@@ -15,7 +15,9 @@ import numpy as np
 from speed import IMPORT, python
 
 from jaxscale import laws
-from jaxscale.core import Cluster, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.fitting.transformer import Rows, prior
 
 ESTIMATE = (

@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 
 from jaxscale import readers
-from jaxscale.fitting import regimes as job_regimes
+from jaxscale.core.storage import plain
+from jaxscale.fitting.scaling import regimes as job_regimes
 from jaxscale.fitting.transformer import Rows, describe, residual
 from jaxscale.fitting.transformer.calibration import Outcomes, memory_evidence, time_evidence
 from jaxscale.fitting.transformer.conditioning import (
@@ -38,7 +39,6 @@ from jaxscale.fitting.transformer.priors import (
     generation,
     to_document,
 )
-from jaxscale.storage import plain
 
 ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "data/layout-runs.csv"

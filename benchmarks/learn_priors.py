@@ -1,4 +1,4 @@
-"""Learn jaxscale/fitting/priors.json from the published series in data/.
+"""Learn jaxscale/fitting/scaling/priors.json from the published series in data/.
 
     python benchmarks/learn_priors.py
 
@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from published import Series, all_series, thinned
 
-from jaxscale.fitting import priors as shipped
-from jaxscale.fitting.coordinates import NAMES, TAIL_VARIANCE
-from jaxscale.fitting.inference import infer
-from jaxscale.fitting.observations import reference_scales
-from jaxscale.fitting.priors import SHIFTS, Priors, features, node_class
-from jaxscale.fitting.regimes import BEGUN, USUAL
-from jaxscale.storage import write_atomically
+from jaxscale.core.storage import write_atomically
+from jaxscale.fitting.scaling import priors as shipped
+from jaxscale.fitting.scaling.coordinates import NAMES, TAIL_VARIANCE
+from jaxscale.fitting.scaling.inference import infer
+from jaxscale.fitting.scaling.observations import reference_scales
+from jaxscale.fitting.scaling.priors import SHIFTS, Priors, features, node_class
+from jaxscale.fitting.scaling.regimes import BEGUN, USUAL
 
 ROUNDS, STEPS, MOST_PER_SOURCE = 3, 4, 12
 # The starting beliefs' weight, in sources: on the means, slopes, covariance and chances. The slopes

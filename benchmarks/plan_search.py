@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 from jaxscale import Cluster, Layout, Model
-from jaxscale.catalogue.hardware import Offer
-from jaxscale.core import Coefficients
-from jaxscale.fitting.evaluation import DRAWS, over_draws
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.fitting.scaling.evaluation import DRAWS, over_draws
 from jaxscale.planning.goals import Candidate, Goal
 from jaxscale.planning.relaxation import few_of
 from jaxscale.planning.search import Search

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxscale.fitting import Job, Runs
-from jaxscale.fitting.completion import complete
-from jaxscale.fitting.job import parse_facts
+from jaxscale.fitting.scaling import Job, Runs
+from jaxscale.fitting.scaling.completion import complete
+from jaxscale.fitting.scaling.job import parse_facts
 
 DATA = Path(__file__).parent.parent / "data"
 _FACTS = (

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read
 
 TOLERANCE, SUMMARY_TOLERANCE = 0.02, 0.04

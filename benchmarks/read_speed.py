@@ -123,7 +123,7 @@ def tables(folder, _):
 
 def growth(folder, _):
     """The worst growth in time, for ten times the input, over repetitive text."""
-    from jaxscale.errors import InputError
+    from jaxscale.core.errors import InputError
     from jaxscale.readers import read
     from jaxscale.readers.logs.formats import FORMATS
 

@@ -18,14 +18,14 @@ import numpy as np
 import pandas as pd
 from published import Series, all_series, cuts, thinned
 
-from jaxscale.core import Coefficients
-from jaxscale.fitting import fit_training, inference, posterior
-from jaxscale.fitting.coordinates import DRIFT, heavy_tailed
-from jaxscale.fitting.knees import with_unseen_drift
-from jaxscale.fitting.layouts import complete_layouts
-from jaxscale.fitting.observations import prepare
-from jaxscale.fitting.priors import learned_priors
-from jaxscale.numerics import host_float64
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.numerics import host_float64
+from jaxscale.fitting.scaling import fit_training, inference, posterior
+from jaxscale.fitting.scaling.coordinates import DRIFT, heavy_tailed
+from jaxscale.fitting.scaling.knees import with_unseen_drift
+from jaxscale.fitting.scaling.layouts import complete_layouts
+from jaxscale.fitting.scaling.observations import prepare
+from jaxscale.fitting.scaling.priors import learned_priors
 
 # Each block of the fit's chains becomes one chain, which gives this many sets of draws.
 SETS, WARMUP, STEP_SIZE = 8, 16, 0.25

@@ -30,10 +30,10 @@ from published import Series, all_series
 from scipy import optimize
 
 import jaxscale
-from jaxscale.fitting import inference, posterior
-from jaxscale.fitting.observations import prepare
-from jaxscale.fitting.priors import learned_priors
-from jaxscale.numerics import host_float64
+from jaxscale.core.numerics import host_float64
+from jaxscale.fitting.scaling import inference, posterior
+from jaxscale.fitting.scaling.observations import prepare
+from jaxscale.fitting.scaling.priors import learned_priors
 
 IMPORT = ("-c", "import jax, optax, pandas")
 

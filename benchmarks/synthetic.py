@@ -18,8 +18,8 @@ import pandas as pd
 
 import jaxscale
 from jaxscale.diagnosis.next_run import candidates, next_run
-from jaxscale.fitting.evaluation import take
-from jaxscale.fitting.layouts import complete_layouts
+from jaxscale.fitting.scaling.evaluation import take
+from jaxscale.fitting.scaling.layouts import complete_layouts
 
 
 class Truth(NamedTuple):

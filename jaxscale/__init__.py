@@ -7,30 +7,31 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `jaxscale --help` does not wait for JAX.
 _EXPORTS = {
-    "Cluster": "jaxscale.core",
-    "Layout": "jaxscale.core",
-    "Model": "jaxscale.core",
-    "Estimate": "jaxscale.evidence",
-    "Finding": "jaxscale.evidence",
+    "Cluster": "jaxscale.core.cluster",
+    "Coefficients": "jaxscale.core.coefficients",
+    "Layout": "jaxscale.core.layout",
+    "Model": "jaxscale.core.model",
+    "Estimate": "jaxscale.core.evidence",
+    "Finding": "jaxscale.core.evidence",
     "FitResult": "jaxscale.analysis",
-    "Measurements": "jaxscale.tables",
-    "Recorder": "jaxscale.recording",
-    "bench": "jaxscale.collectives",
-    "compare": "jaxscale.comparison",
+    "Measurements": "jaxscale.core.tables",
+    "Recorder": "jaxscale.measure.recording",
+    "bench": "jaxscale.measure.collectives",
+    "compare": "jaxscale.analysis.comparison",
     "critical_batch": "jaxscale.learning",
     "estimate": "jaxscale.planning",
     "fit": "jaxscale.analysis",
-    "fit_law": "jaxscale.custom_laws",
+    "fit_law": "jaxscale.fitting.custom",
     "fit_many": "jaxscale.analysis",
     "load": "jaxscale.analysis",
     "noise_scale": "jaxscale.learning",
     "plan": "jaxscale.planning",
-    "profile": "jaxscale.profiling",
+    "profile": "jaxscale.measure.profiling",
     "read": "jaxscale.readers",
     "schedule": "jaxscale.learning",
-    "InputError": "jaxscale.errors",
-    "JaxscaleError": "jaxscale.errors",
-    "JaxscaleWarning": "jaxscale.errors",
+    "InputError": "jaxscale.core.errors",
+    "JaxscaleError": "jaxscale.core.errors",
+    "JaxscaleWarning": "jaxscale.core.errors",
 }
 _MODULES = ("laws", "planning")
 __all__ = [*_MODULES, *_EXPORTS]
@@ -42,26 +43,27 @@ if TYPE_CHECKING:
     from jaxscale.analysis import fit as fit
     from jaxscale.analysis import fit_many as fit_many
     from jaxscale.analysis import load as load
-    from jaxscale.collectives import bench as bench
-    from jaxscale.comparison import compare as compare
-    from jaxscale.core import Cluster as Cluster
-    from jaxscale.core import Layout as Layout
-    from jaxscale.core import Model as Model
-    from jaxscale.custom_laws import fit_law as fit_law
-    from jaxscale.errors import InputError as InputError
-    from jaxscale.errors import JaxscaleError as JaxscaleError
-    from jaxscale.errors import JaxscaleWarning as JaxscaleWarning
-    from jaxscale.evidence import Estimate as Estimate
-    from jaxscale.evidence import Finding as Finding
+    from jaxscale.analysis.comparison import compare as compare
+    from jaxscale.core.cluster import Cluster as Cluster
+    from jaxscale.core.coefficients import Coefficients as Coefficients
+    from jaxscale.core.errors import InputError as InputError
+    from jaxscale.core.errors import JaxscaleError as JaxscaleError
+    from jaxscale.core.errors import JaxscaleWarning as JaxscaleWarning
+    from jaxscale.core.evidence import Estimate as Estimate
+    from jaxscale.core.evidence import Finding as Finding
+    from jaxscale.core.layout import Layout as Layout
+    from jaxscale.core.model import Model as Model
+    from jaxscale.core.tables import Measurements as Measurements
+    from jaxscale.fitting.custom import fit_law as fit_law
     from jaxscale.learning import critical_batch as critical_batch
     from jaxscale.learning import noise_scale as noise_scale
     from jaxscale.learning import schedule as schedule
+    from jaxscale.measure.collectives import bench as bench
+    from jaxscale.measure.profiling import profile as profile
+    from jaxscale.measure.recording import Recorder as Recorder
     from jaxscale.planning import estimate as estimate
     from jaxscale.planning import plan as plan
-    from jaxscale.profiling import profile as profile
     from jaxscale.readers import read as read
-    from jaxscale.recording import Recorder as Recorder
-    from jaxscale.tables import Measurements as Measurements
 
 
 def __getattr__(name: str) -> Any:

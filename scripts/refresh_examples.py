@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jaxscale import storage
-from jaxscale.analysis.document import FORMAT, VERSION
+from jaxscale.analysis.document import FORMAT
+from jaxscale.core import storage
 from jaxscale.report.charts import efficiency, figures, throughput
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -38,7 +38,7 @@ def main(root=ROOT):
     readme = (root / "README.md").read_text(encoding="utf-8")
     with_output(readme, "")  # a README without markers stops this before anything is replaced
     printed = {name: fit(root, name) for name in EXAMPLES}
-    document = storage.read_document(root / f"fits/{IN_README}.json", {FORMAT: VERSION})
+    document = storage.read_document(root / f"fits/{IN_README}.json", FORMAT)
     chart = figures.encode(document, [throughput, efficiency], "png")
     storage.write_atomically(root / "docs/example.png", chart)
     storage.write_atomically(root / "README.md", with_output(readme, printed[IN_README]))

@@ -16,7 +16,7 @@ def pytest_configure(config):
 @pytest.fixture
 def new_programs(monkeypatch):
     """The programs that this process has had to load or compile since the test began."""
-    from jaxscale import compilation
+    from jaxscale.core import compilation
 
     asked, build = [], compilation._build
     monkeypatch.setattr(compilation, "_build", lambda *given: asked.append(given) or build(*given))

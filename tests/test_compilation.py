@@ -7,8 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxscale import JaxscaleWarning, compilation
-from jaxscale.evidence import Bandwidth
+from jaxscale import JaxscaleWarning
+from jaxscale.core import compilation
+from jaxscale.core.evidence import Bandwidth
 
 NEW, KEPT = ["traced", "compiled"], []
 

@@ -7,8 +7,8 @@ import pytest
 
 import jaxscale
 from jaxscale import Cluster, Layout, Model, laws
-from jaxscale.batches import complete_batch
-from jaxscale.core import Coefficients
+from jaxscale.core.batches import complete_batch
+from jaxscale.core.coefficients import Coefficients
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
 PLAIN = Coefficients(sample_time=0.1)

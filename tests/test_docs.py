@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxscale.fitting.priors import learned_priors
+from jaxscale.fitting.scaling.priors import learned_priors
 from scripts import refresh_examples
 
 ROOT = Path(__file__).parents[1]

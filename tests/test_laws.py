@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 
-from jaxscale import laws, units
-from jaxscale.numerics import host_float64
+from jaxscale import laws
+from jaxscale.core import units
+from jaxscale.core.numerics import host_float64
 
 BUSY = laws.Parameters(
     sample_time=0.01,

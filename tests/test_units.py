@@ -1,6 +1,7 @@
 import pytest
 
-from jaxscale import InputError, units
+from jaxscale import InputError
+from jaxscale.core import units
 
 
 @pytest.mark.parametrize(

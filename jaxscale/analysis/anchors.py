@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxscale.catalogue.measured import BENCHMARK_SHARE
-from jaxscale.evidence import Finding
-from jaxscale.fitting.job import Facts, Job, Runs
-from jaxscale.fitting.observations import Anchors, reference_scales
-from jaxscale.fitting.reference import curve_rows, scaling_curve
-from jaxscale.report.words import findings as words
-from jaxscale.tables import OTHER_COLLECTIVES, Measurements
+from jaxscale.core.catalogue.measured import BENCHMARK_SHARE
+from jaxscale.core.evidence import Finding
+from jaxscale.core.tables import OTHER_COLLECTIVES, Measurements
+from jaxscale.diagnosis import findings_words as words
+from jaxscale.fitting.scaling.job import Facts, Job, Runs
+from jaxscale.fitting.scaling.observations import Anchors, reference_scales
+from jaxscale.fitting.scaling.reference import curve_rows, scaling_curve
 
 if TYPE_CHECKING:
-    from jaxscale.collectives import CollectiveFit
+    from jaxscale.fitting.allreduce.fit import CollectiveFit
 
 _MOST_ANCHORS = 8
 _LEAST_FULL_NODE = 4  # a sweep with fewer devices a node is likely to leave network cards idle
@@ -62,7 +62,7 @@ def _fits(
     """The all-reduce model that each benchmarked collective implies."""
     fits = {"all_reduce": collective}
     if len(others := measurements.other_collectives):
-        from jaxscale.collectives.equivalence import fit_as_allreduce
+        from jaxscale.fitting.allreduce.equivalence import fit_as_allreduce
 
         fits |= {name: fit_as_allreduce(others, name) for name in OTHER_COLLECTIVES}
     return {name: fit for name, fit in fits.items() if fit is not None}

@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jaxscale.analysis.transformers.requests import node_columns, shape_columns
-from jaxscale.catalogue.hardware import Offer, catalogue
-from jaxscale.core import Model
-from jaxscale.fitting.job import Facts, parse_facts
-from jaxscale.readers import keywords
-from jaxscale.report.words import doubts
-from jaxscale.tables import Measurements
+from jaxscale.core.catalogue.hardware import Offer, catalogue
+from jaxscale.core.model import Model
+from jaxscale.core.tables import Measurements
+from jaxscale.fitting.scaling.job import Facts, parse_facts
+from jaxscale.readers import doubts, keywords
 
 
 class Description(NamedTuple):

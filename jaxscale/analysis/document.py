@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
+from jaxscale.analysis import words
 from jaxscale.analysis.transformers import predictions
 from jaxscale.analysis.transformers.fit import TransformerFit
 from jaxscale.diagnosis.checks import check_amdahl, other_reading
 from jaxscale.diagnosis.next_run import next_run
-from jaxscale.fitting import TrainingFit, packing, summaries
-from jaxscale.fitting.layouts import complete_layouts
-from jaxscale.fitting.prediction import cautions, predicted_columns
-from jaxscale.report.words import fit as words
+from jaxscale.fitting.scaling import TrainingFit, packing, summaries
+from jaxscale.fitting.scaling.layouts import complete_layouts
+from jaxscale.fitting.scaling.prediction import cautions, predicted_columns
 
-FORMAT, VERSION = "jaxscale.fit", 2
+FORMAT = "jaxscale.fit"
 _FOR_MEMORY = ("sharding", "recompute", "batch_per_device", "sequence_length", "device_memory")
 WITHOUT_TRAINING: dict[str, Any] = {
     "amdahl": None,

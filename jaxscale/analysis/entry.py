@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from jaxscale import readers, storage
+from jaxscale import readers
 from jaxscale.analysis.anchors import agreed, benchmarked, benchmarked_link
 from jaxscale.analysis.description import Description, describe
-from jaxscale.analysis.document import FORMAT, VERSION, timed
+from jaxscale.analysis.document import FORMAT, timed
 from jaxscale.analysis.result import FitResult
 from jaxscale.analysis.transformers.fit import (
     TransformerFit,
@@ -23,18 +23,19 @@ from jaxscale.analysis.transformers.fit import (
     is_one_job,
     missing_for_step_time,
 )
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.tables import Doubt, Measurements
+from jaxscale.core.units import plural
 from jaxscale.diagnosis.checks import SelfCheck
-from jaxscale.errors import InputError, JaxscaleError, JaxscaleWarning
-from jaxscale.fitting import TrainingFit, fit_training, packing
-from jaxscale.fitting.completion import complete
-from jaxscale.fitting.job import Facts
+from jaxscale.fitting.scaling import TrainingFit, fit_training, packing
+from jaxscale.fitting.scaling.completion import complete
+from jaxscale.fitting.scaling.job import Facts
 from jaxscale.fitting.transformer import has_shape, unpack
 from jaxscale.readers.keywords import for_reading
-from jaxscale.tables import Doubt, Measurements
-from jaxscale.units import plural
 
 if TYPE_CHECKING:
-    from jaxscale.collectives import CollectiveFit
+    from jaxscale.fitting.allreduce.fit import CollectiveFit
 
 Source = storage.PathLike | Sequence[storage.PathLike] | pd.DataFrame | Measurements
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
     readers.require_devices(measurements)
     collective = None
     if len(measurements.collectives):
-        from jaxscale.collectives import fit_collectives
+        from jaxscale.fitting.allreduce.fit import fit_collectives
 
         collective = fit_collectives(
             measurements.collectives,
@@ -238,13 +239,13 @@ def describe_groups(
 
 def load(path: storage.PathLike) -> FitResult:
     """Open a fit that `save` or `fit --out` wrote, or fit a file that `bench --out` wrote."""
-    document = storage.read_document(path, {FORMAT: VERSION, "jaxscale.bench": 1})
+    document = storage.read_document(path, FORMAT, "jaxscale.bench")
     if document["format"] != FORMAT:
         return fit(path)
     try:
         collective = None
         if document["collective_model"] is not None:
-            from jaxscale.collectives import CollectiveFit
+            from jaxscale.fitting.allreduce.fit import CollectiveFit
 
             collective = CollectiveFit.from_dict(document["collective_model"])
         runs, sweeps, ranks = (pd.DataFrame(document[k]) for k in ("runs", "collectives", "ranks"))

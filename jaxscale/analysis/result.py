@@ -9,28 +9,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import fitting, laws, storage
-from jaxscale.analysis import anchors, document
+from jaxscale import laws
+from jaxscale.analysis import anchors, document, words
 from jaxscale.analysis.transformers import predictions
 from jaxscale.analysis.transformers.fit import TransformerFit
 from jaxscale.analysis.transformers.requests import SIZES
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError, JaxscaleWarning, flag
+from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
+from jaxscale.core.results import ChartedResult
+from jaxscale.core.tables import Doubt, Measurements
 from jaxscale.diagnosis import findings, utilisation
+from jaxscale.diagnosis import layout_words as transformers
 from jaxscale.diagnosis.checks import SelfCheck, self_check
-from jaxscale.errors import InputError, JaxscaleWarning, flag
-from jaxscale.evidence import UNKNOWN, Bandwidth, Estimate, Finding
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.bandwidth import allreduce_time, summarise
-from jaxscale.fitting.observations import Anchors
+from jaxscale.fitting import scaling
+from jaxscale.fitting.allreduce.words import headline
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.bandwidth import allreduce_time, summarise
+from jaxscale.fitting.scaling.observations import Anchors
+from jaxscale.readers import doubts
 from jaxscale.readers.keywords import global_batch_of
-from jaxscale.report.words import doubts, transformers
-from jaxscale.report.words import fit as words
-from jaxscale.report.words.collectives import headline
-from jaxscale.results import ChartedResult
-from jaxscale.tables import Doubt, Measurements
 
 if TYPE_CHECKING:
-    from jaxscale.collectives import CollectiveFit
     from jaxscale.diagnosis.ranks import RankDiagnosis
+    from jaxscale.fitting.allreduce.fit import CollectiveFit
 
 _GAINS = 1.12  # the least speedup that counts as one
 
@@ -194,7 +196,7 @@ class FitResult(ChartedResult):
             for caution in predictions.cautions(self.transformer.calibration, request, predicted):
                 warnings.warn(caution, JaxscaleWarning, stacklevel=2)
             return predicted
-        predicted = fitting.predict(self._training, level=level, **asked)
+        predicted = scaling.predict(self._training, level=level, **asked)
         return predicted if self.transformer is None else self.transformer.beside(predicted)[1]
 
     def _asked(self, **keywords: Any) -> dict[str, Any]:
@@ -248,8 +250,7 @@ class FitResult(ChartedResult):
             sections = sections | document.transformer_sections(self.transformer, asked)
         missing = self.training and self.training.job.missing_for_bandwidth
         return {
-            "format": document.FORMAT,
-            "version": document.VERSION,
+            **storage.header(document.FORMAT),
             "verdict": self._verdict,
             "serial_fraction": self.serial_fraction,
             "max_speedup": self.max_speedup,

@@ -10,7 +10,7 @@ import typer
 
 from jaxscale import __version__
 from jaxscale.cli import output
-from jaxscale.errors import InputError, JaxscaleError
+from jaxscale.core.errors import InputError, JaxscaleError
 
 # Each name is a module of this package with a function `command`.
 COMMANDS = [

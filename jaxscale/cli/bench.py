@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxscale import units
 from jaxscale.cli import hosts, output
-from jaxscale.errors import InputError, JaxscaleError
+from jaxscale.core import units
+from jaxscale.core.errors import InputError, JaxscaleError
 
 if TYPE_CHECKING:
-    from jaxscale.collectives import BenchResult
+    from jaxscale.measure.collectives import BenchResult
 
 
 def command(
@@ -86,7 +86,7 @@ def command(
         output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
 
     with hosts.job(emulate):
-        from jaxscale.collectives import bench
+        from jaxscale.measure.collectives import bench
 
         try:
             with output.progress("Measuring") as update:

@@ -31,7 +31,7 @@ def command(
     """
     output.check_paths([a, b])
 
-    from jaxscale.comparison import compare
+    from jaxscale.analysis.comparison import compare
     from jaxscale.report.terminal.compare import layout
 
     result = compare(a, b, devices=devices, tolerance=tolerance)

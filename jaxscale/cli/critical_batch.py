@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jaxscale.cli import output, reading
-from jaxscale.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, JaxscaleWarning
 
 
 def command(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxscale import units
 from jaxscale.cli import flags, output, reading
 from jaxscale.cli.flags import Text, option
-from jaxscale.errors import InputError
+from jaxscale.core import units
+from jaxscale.core.errors import InputError
 
 if TYPE_CHECKING:
     from jaxscale.analysis import FitResult
     from jaxscale.analysis.description import Description
-    from jaxscale.tables import Measurements
+    from jaxscale.core.tables import Measurements
 
 _DESCRIBING = (
     "params", "gradient_bytes", "gradient_dtype", "devices_per_node", "sharding", "model_parallel",

@@ -18,7 +18,7 @@ def command(
     as_csv: output.Csv = False,
 ) -> None:
     """List the accelerators and cloud nodes that are known by name. --csv gives an offers table."""
-    from jaxscale.catalogue.hardware import catalogue
+    from jaxscale.core.catalogue.hardware import catalogue
     from jaxscale.report.terminal.hardware import layout, layout_with_sources
 
     document = (catalogue() if name is None else catalogue().select(name)).to_dict()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from jaxscale.cli import output
-from jaxscale.errors import InputError, JaxscaleError
+from jaxscale.core.errors import InputError, JaxscaleError
 
 Emulate = Annotated[
     int | None, typer.Option(metavar="N", help="Emulate N devices on the CPU, in each process.")

@@ -15,11 +15,11 @@ def command(
     as_csv: output.Csv = False,
 ) -> None:
     """List the models that are known by name, with their shapes and parameter counts."""
-    from jaxscale.catalogue.models import built_in, identify, load_shape
+    from jaxscale.core.catalogue.models import built_in, identify, load_shape
 
     shapes = built_in() if name is None else {identify(name) or name: load_shape(name, "NAME")}
 
-    from jaxscale.core import Model
+    from jaxscale.core.model import Model
     from jaxscale.report.terminal.models import layout
 
     rows = []

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxscale import storage
-from jaxscale.errors import InputError
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError
 from jaxscale.report.text import printable
 
 if TYPE_CHECKING:

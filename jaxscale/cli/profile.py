@@ -33,7 +33,7 @@ def command(
     """Train a small model on these devices, and record how it scales."""
     output.check_format(as_json, as_csv)
     with hosts.job(emulate), output.progress("Training") as progress:
-        from jaxscale.profiling import profile
+        from jaxscale.measure.profiling import profile
         from jaxscale.report.terminal.profile import layout
 
         outputs = ("as_json", "as_csv")

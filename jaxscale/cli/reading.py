@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from jaxscale.errors import InputError
-    from jaxscale.tables import Measurements
+    from jaxscale.core.errors import InputError
+    from jaxscale.core.tables import Measurements
 
 Devices = Annotated[
     str | None,

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxscale.catalogue.hardware import catalogue, ratings
 from jaxscale.core.arrays import Array
+from jaxscale.core.catalogue.hardware import catalogue, ratings
 
 
 class Cluster(NamedTuple):

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxscale.catalogue.models import load_shape
 from jaxscale.core.arrays import Array
-from jaxscale.storage import PathLike
+from jaxscale.core.catalogue.models import load_shape
+from jaxscale.core.storage import PathLike
 
 
 class Model(NamedTuple):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting import TrainingFit, fit_training
-from jaxscale.fitting.completion import NO_BATCH_UNITS
-from jaxscale.fitting.prediction import predicted_columns
+from jaxscale.fitting.scaling import TrainingFit, fit_training
+from jaxscale.fitting.scaling.completion import NO_BATCH_UNITS
+from jaxscale.fitting.scaling.prediction import predicted_columns
 
 
 class SelfCheck(NamedTuple):

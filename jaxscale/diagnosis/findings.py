@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from jaxscale.core.evidence import Finding
+from jaxscale.core.units import DTYPE_BYTES
+from jaxscale.diagnosis import findings_words as words
+from jaxscale.diagnosis import knee_words as knee_words
 from jaxscale.diagnosis.impossible import impossible_figures
 from jaxscale.diagnosis.knee import find_knee
 from jaxscale.diagnosis.remedies import remedies
-from jaxscale.evidence import Finding
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.bandwidth import summarise
-from jaxscale.report.words import findings as words
-from jaxscale.report.words import knee as knee_words
-from jaxscale.units import DTYPE_BYTES
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.bandwidth import summarise
 
 HEALTHY = 0.85  # the least efficiency that needs no explaining
 _NOTABLE = 0.07  # the least loss that is worth a finding of its own

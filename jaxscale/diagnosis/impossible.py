@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jaxscale.catalogue.hardware import catalogue
-from jaxscale.evidence import Finding
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.bandwidth import LayoutBandwidth
-from jaxscale.report.words import impossible as words
+from jaxscale.core.catalogue.hardware import catalogue
+from jaxscale.core.evidence import Finding
+from jaxscale.diagnosis import impossible_words as words
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.bandwidth import LayoutBandwidth
 
 _FASTEST_LINK = 2e12  # bytes a second: over twice the fastest in the catalogue
 _MARGIN = 1.1  # for rounded figures and nominal ratings

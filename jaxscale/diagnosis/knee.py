@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.coordinates import DRIFT, KNEES
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.coordinates import DRIFT, KNEES
 
 _LEAST_SHARE = 0.07  # of the largest run's step
 _ONSET = 0.04  # the share of a run's step from which its knee counts as begun

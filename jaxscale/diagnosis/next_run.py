@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.core import Layout
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.evaluation import take
-from jaxscale.fitting.inference import run_noise, with_run_noise
-from jaxscale.fitting.layouts import at_sizes, complete_layouts
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.evaluation import take
+from jaxscale.fitting.scaling.inference import run_noise, with_run_noise
+from jaxscale.fitting.scaling.layouts import at_sizes, complete_layouts
 
 _WORTHWHILE = 0.45  # a run must give at least this share of the narrowing that the best one gives
 _MOST_UNSHARDED = 5e9  # parameters that 80 GB hold, with their gradients and Adam's state

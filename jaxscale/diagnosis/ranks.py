@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from jaxscale.core.evidence import Finding
+from jaxscale.core.results import Result
+from jaxscale.diagnosis import ranks_words as words
 from jaxscale.diagnosis.ranks_gap import Gap, same_work, split_gap
-from jaxscale.evidence import Finding
-from jaxscale.report.words import ranks as words
-from jaxscale.results import Result
 
 RUN_COLUMNS = ["devices", "nodes", "batch_per_device", "accumulation", "gradient_bytes"]
 RANK_COLUMNS = [

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxscale.core import Cluster, Layout
-from jaxscale.evidence import Estimate
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.evaluation import take
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.evaluation import take
 
 Change = Literal["shard_group", "zero1", "micro_batch"]
 _LEAST_GAIN = 1.03

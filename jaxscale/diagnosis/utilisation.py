@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.evidence import Finding
+from jaxscale.core.evidence import Finding
+from jaxscale.diagnosis import layout_words as words
 from jaxscale.fitting.transformer import Rows, mfu, prior
-from jaxscale.report.words import transformers as words
 
 # Shares of the usual figure: a run is slow under the first if it is also below the usual interval,
 # and under the second in any case.

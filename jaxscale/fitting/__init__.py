@@ -1,7 +1,1 @@
-"""Fit Amdahl's law and the step-time model to runs, and predict from them."""
-
-from jaxscale.fitting.job import Job, Runs
-from jaxscale.fitting.prediction import predict
-from jaxscale.fitting.training import TrainingFit, fit_training
-
-__all__ = ["Job", "Runs", "TrainingFit", "fit_training", "predict"]
+"""From runs to draws of the laws' coefficients."""

@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Layout, Model
 from jaxscale.core.arrays import Array
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 
 
 def beyond(level: Array, threshold: float) -> jax.Array:

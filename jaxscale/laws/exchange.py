@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Cluster, Coefficients, Layout
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
 from jaxscale.laws.communication import ring_allreduce_time, sharded_traffic, tree_allreduce_time
 from jaxscale.laws.knees import fabric_floor, shard_floor
 from jaxscale.laws.network import Network, allreduce

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Coefficients, Layout, Model
 from jaxscale.core.arrays import as_real
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.core.transformer import MemoryCoefficients
 from jaxscale.laws import counts
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Cluster, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.core.transformer import TransformerCoefficients
 from jaxscale.laws import counts
 

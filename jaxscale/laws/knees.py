@@ -9,8 +9,9 @@ only as it nears the compute that it runs beside.
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Coefficients, Layout
 from jaxscale.core.arrays import Array
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
 from jaxscale.laws.communication import sharded_traffic
 
 # The sizes at which `Coefficients.shard_knee` and `fabric_knee` are stated.

@@ -6,8 +6,9 @@ Each group's traffic runs on the links that it crosses, which the size of the fa
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Layout, Model
 from jaxscale.core.arrays import soft_min
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.core.transformer import TransformerCoefficients
 from jaxscale.laws import counts
 from jaxscale.laws.network import Network, allreduce

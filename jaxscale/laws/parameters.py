@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import jax
 
-from jaxscale.core import Cluster, Coefficients, Layout, Model
 from jaxscale.core.arrays import Array, Values, as_real, real
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.laws.knees import size_factor
 from jaxscale.laws.timing import step
 

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Cluster, Coefficients, Layout, Model
 from jaxscale.core.arrays import Array
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.laws import counts, kernels, model_parallel
 from jaxscale.laws.network import Network
 

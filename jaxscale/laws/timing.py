@@ -5,8 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core import Cluster, Coefficients, Layout, Model
 from jaxscale.core.arrays import Values, as_real, real, soft_min
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.laws import counts, replica
 from jaxscale.laws.exchange import Exchange, exchange
 from jaxscale.laws.knees import exposed_knee

@@ -4,9 +4,9 @@ from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.units import MAX_DEVICES, parse_count, parse_whole, plural
 from jaxscale.learning.steps_table import MAX_BATCH
-from jaxscale.units import MAX_DEVICES, parse_count, parse_whole, plural
 
 Number = float | str
 MAX_STEPS = 2**31 - 1  # optax counts steps in int32

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import storage
-from jaxscale.errors import InputError, JaxscaleWarning
-from jaxscale.evidence import UNKNOWN, Estimate, at_least, at_most
-from jaxscale.learning import steps_table
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
+from jaxscale.core.results import ChartedResult
+from jaxscale.core.units import parse_share
+from jaxscale.learning import steps_table, words
 from jaxscale.learning.posterior import Draws, Posterior, infer, least_squares, pool
 from jaxscale.learning.steps_table import FORMAT, Source, StepsTable, Where, parse_batch
-from jaxscale.report.words import learning as words
-from jaxscale.results import ChartedResult
-from jaxscale.units import parse_share
 
 Batches = float | str | Sequence[float | str] | np.ndarray
 

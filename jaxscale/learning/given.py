@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxscale.errors import InputError
-from jaxscale.evidence import Estimate
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import Estimate
 from jaxscale.learning.critical import CriticalBatchResult, critical_batch
 from jaxscale.learning.steps_table import Source, parse_batch
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxscale.errors import InputError
-from jaxscale.units import parse_number
+from jaxscale.core.errors import InputError
+from jaxscale.core.units import parse_number
 
 
 class NoiseScaleState(NamedTuple):

@@ -7,12 +7,11 @@ import numpy as np
 import optax
 import pandas as pd
 
-from jaxscale.evidence import Estimate
-from jaxscale.learning import shapes
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.numerics import host_float64
+from jaxscale.core.results import ChartedResult
+from jaxscale.learning import shapes, words
 from jaxscale.learning.batches import Stage
-from jaxscale.numerics import host_float64
-from jaxscale.report.words import learning as words
-from jaxscale.results import ChartedResult
 
 WarmupBasis = Literal["given", "short_run", "usual"]
 

@@ -7,8 +7,10 @@ from typing import Any
 import optax
 
 from jaxscale import laws
-from jaxscale.errors import InputError, JaxscaleWarning
-from jaxscale.evidence import Estimate
+from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.numerics import host_float64
+from jaxscale.core.units import parse_count, parse_number, parse_share, parse_whole, plural
 from jaxscale.learning import batches
 from jaxscale.learning.batches import MAX_STEPS, Number, Stage, Unit, whole_count
 from jaxscale.learning.given import CriticalBatchSource, critical_batch_draws
@@ -19,8 +21,6 @@ from jaxscale.learning.scaled_schedule import (
     WarmupBasis,
 )
 from jaxscale.learning.steps_table import MAX_BATCH
-from jaxscale.numerics import host_float64
-from jaxscale.units import parse_count, parse_number, parse_share, parse_whole, plural
 
 _RULES = ("linear", "sqrt", "noise")
 _MAX_RATE = 1e6

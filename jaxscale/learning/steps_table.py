@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from jaxscale import storage
-from jaxscale.errors import InputError
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError
+from jaxscale.core.units import parse_count, parse_whole, plural
 from jaxscale.readers.named_columns import Row, read_table
-from jaxscale.units import parse_count, parse_whole, plural
 
 FORMAT = "jaxscale.critical_batch"
 MAX_BATCH = 2**40
@@ -74,7 +74,7 @@ def read_steps(source: Source, where: Where, table: int | str | None) -> StepsTa
         return steps_from_rows(_read_rows(source, where, table))
     if where:
         raise InputError(f"--where: {source} is a stored fit of one workload. Leave --where out.")
-    document = storage.read_document(source, {FORMAT: 1})
+    document = storage.read_document(source, FORMAT)
     try:
         pairs = [
             _parse_run(run["global_batch"], run["steps"], f"{source}, run {number}")

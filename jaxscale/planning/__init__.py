@@ -1,6 +1,6 @@
 """From a fit to a decision: time to train, what-ifs, and the hardware to rent or buy."""
 
-from jaxscale.catalogue.hardware import catalogue
+from jaxscale.core.catalogue.hardware import catalogue
 from jaxscale.planning.estimation import estimate
 from jaxscale.planning.forecasting import forecast
 from jaxscale.planning.objective import Configuration, Scale, training_cost, training_time

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale.catalogue.hardware import Offer, pod_warnings
-from jaxscale.core import Layout
-from jaxscale.fitting.prediction import cautions
+from jaxscale.core.catalogue.hardware import Offer, pod_warnings
+from jaxscale.core.layout import Layout
+from jaxscale.core.units import format_bytes, format_count, plural
+from jaxscale.fitting.scaling.prediction import cautions
 from jaxscale.planning.limits import Limits
 from jaxscale.planning.memory import ModelState, largest_batches, state_of
 from jaxscale.planning.scenario import Scenario
 from jaxscale.planning.workload import Workload, WorkRequest
 from jaxscale.readers.counts import accelerator_in
-from jaxscale.units import format_bytes, format_count, plural
 
 _MOST_TOKENS_A_STEP = 3e8
 _NOTABLE_STALLS = 0.02

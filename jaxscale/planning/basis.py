@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxscale import units
 from jaxscale.analysis import FitResult
 from jaxscale.analysis.transformers.fit import TransformerFit, fit_transformer
 from jaxscale.analysis.transformers.requests import (
@@ -14,10 +13,11 @@ from jaxscale.analysis.transformers.requests import (
     node_columns,
     on_node,
 )
-from jaxscale.catalogue.hardware import Offer, catalogue
-from jaxscale.catalogue.models import load_shape
-from jaxscale.errors import InputError
-from jaxscale.fitting.job import Facts
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, catalogue
+from jaxscale.core.catalogue.models import load_shape
+from jaxscale.core.errors import InputError
+from jaxscale.fitting.scaling.job import Facts
 from jaxscale.fitting.transformer import Calibration, Rows, describe, prior
 from jaxscale.planning.offers import MEASURED, Amount, optional, parse_memory
 

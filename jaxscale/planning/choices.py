@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxscale.core import Layout
-from jaxscale.core.layout import RECOMPUTE_LEVELS, SHARDING_STAGES
-from jaxscale.evidence import Estimate
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.layout import RECOMPUTE_LEVELS, SHARDING_STAGES, Layout
 
 
 class Choice(NamedTuple):

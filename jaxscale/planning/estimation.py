@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import units
 from jaxscale.analysis.transformers import predictions
 from jaxscale.analysis.transformers.requests import Request, as_chosen, make_request
-from jaxscale.catalogue.hardware import catalogue
-from jaxscale.errors import InputError, JaxscaleWarning, flag
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import catalogue
+from jaxscale.core.errors import InputError, JaxscaleWarning, flag
+from jaxscale.core.results import ChartedResult
+from jaxscale.core.storage import PathLike
 from jaxscale.fitting.transformer import prior
 from jaxscale.planning.estimation_by_size import Amount, Estimation, estimate_by_size
-from jaxscale.results import ChartedResult
-from jaxscale.storage import PathLike
 
 _USUAL_DEVICES = [8, 16, 32, 64, 128, 512]
 

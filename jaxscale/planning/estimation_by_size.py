@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxscale import laws, units
-from jaxscale.catalogue.hardware import Offer, catalogue, pod_warnings
-from jaxscale.errors import InputError
-from jaxscale.evidence import summarise
-from jaxscale.fitting.completion import complete
-from jaxscale.fitting.evaluation import over_draws
-from jaxscale.fitting.inference import prior_draws
-from jaxscale.fitting.job import Facts
-from jaxscale.fitting.priors import TYPICAL_LINK_SHARE
-from jaxscale.numerics import host_float64
+from jaxscale import laws
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, catalogue, pod_warnings
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import summarise
+from jaxscale.core.numerics import host_float64
+from jaxscale.core.results import Result
+from jaxscale.fitting.scaling.completion import complete
+from jaxscale.fitting.scaling.evaluation import over_draws
+from jaxscale.fitting.scaling.inference import prior_draws
+from jaxscale.fitting.scaling.job import Facts
+from jaxscale.fitting.scaling.priors import TYPICAL_LINK_SHARE
 from jaxscale.planning.memory import check_optimizer, check_sharding, model_state
 from jaxscale.planning.offers import optional, parse_devices, parse_memory
-from jaxscale.results import Result
 
 Amount = str | float | None
 _MOST_ROWS = 1000

@@ -10,8 +10,10 @@ import pandas as pd
 
 from jaxscale.analysis import FitResult
 from jaxscale.analysis.transformers.predictions import Parts
-from jaxscale.errors import InputError, JaxscaleWarning
-from jaxscale.fitting.prediction import parse_level
+from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.results import Result
+from jaxscale.core.storage import PathLike
+from jaxscale.fitting.scaling.prediction import parse_level
 from jaxscale.planning import advice
 from jaxscale.planning.basis import knows_hardware
 from jaxscale.planning.offers import Amount, optional, parse_price
@@ -21,8 +23,6 @@ from jaxscale.planning.remedies import Suggestion
 from jaxscale.planning.scenario import refuse_shape_flags
 from jaxscale.planning.what_ifs import WhatIf, what_if
 from jaxscale.planning.workload import WorkRequest, parse_workload
-from jaxscale.results import Result
-from jaxscale.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

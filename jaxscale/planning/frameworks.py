@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.core import Cluster, Layout, Model
-from jaxscale.report.words.plans import layout_as_flags
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.planning.words import layout_as_flags
 
 
 class Launch(NamedTuple):

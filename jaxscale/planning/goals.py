@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale import units
-from jaxscale.catalogue.hardware import Offer
-from jaxscale.core import Cluster, Coefficients, Layout, Model
+from jaxscale.core import units
 from jaxscale.core.arrays import Array
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.planning.offers import Amount, optional, parse_price
 from jaxscale.planning.space import LayoutSpace
 

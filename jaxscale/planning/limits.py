@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale import units
-from jaxscale.catalogue.hardware import Offer
-from jaxscale.errors import InputError, flag
-from jaxscale.fitting.layouts import MAX_PREDICTIONS
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.errors import InputError, flag
+from jaxscale.fitting.scaling.layouts import MAX_PREDICTIONS
 from jaxscale.planning.memory import check_optimizer
 from jaxscale.planning.offers import Amount, optional, parse_devices
 from jaxscale.planning.space import Setting, divisors

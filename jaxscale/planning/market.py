@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.catalogue.hardware import Offer, catalogue
-from jaxscale.core import Layout
-from jaxscale.errors import InputError
-from jaxscale.evidence import Status, summarise
+from jaxscale.core.catalogue.hardware import Offer, catalogue
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import Status, summarise
+from jaxscale.core.layout import Layout
 from jaxscale.planning.choices import Choice, layout_columns
 from jaxscale.planning.goals import Candidate, Goal, Option
 from jaxscale.planning.limits import Excluded, Limits

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxscale import units
+from jaxscale.core import units
+from jaxscale.core.errors import InputError
 from jaxscale.core.layout import SHARDING_STAGES
-from jaxscale.errors import InputError
-from jaxscale.fitting import TrainingFit
+from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.readers.keywords import parse_columns
 
 if TYPE_CHECKING:

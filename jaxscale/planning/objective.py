@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxscale import laws
-from jaxscale.core import Cluster, Coefficients, Layout, Model
 from jaxscale.core.arrays import Array, Values, as_real, real
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.fitting.transformer import Rows, prior
 from jaxscale.laws import failures
 from jaxscale.planning.reliability import TYPICAL

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from jaxscale import units
-from jaxscale.catalogue.hardware import Offer, catalogue, equip
-from jaxscale.errors import InputError
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, catalogue, equip
+from jaxscale.core.errors import InputError
+from jaxscale.core.storage import PathLike
 from jaxscale.readers import read_table
-from jaxscale.storage import PathLike
 
 Amount = str | float | None
 OfferTable = PathLike | pd.DataFrame

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxscale import units
 from jaxscale.analysis.transformers import predictions
 from jaxscale.analysis.transformers.predictions import Parts
 from jaxscale.analysis.transformers.requests import Request
-from jaxscale.catalogue.hardware import Offer, pod_warnings
-from jaxscale.core import Coefficients, Layout
-from jaxscale.errors import InputError
-from jaxscale.fitting.layouts import at_sizes, complete_layouts
-from jaxscale.fitting.prediction import predicted_columns
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, pod_warnings
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling.layouts import at_sizes, complete_layouts
+from jaxscale.fitting.scaling.prediction import predicted_columns
 from jaxscale.planning import advice
 from jaxscale.planning.basis import on_known_hardware, with_speed
 from jaxscale.planning.objective import scaled

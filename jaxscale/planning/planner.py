@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale import units
 from jaxscale.analysis import FitResult
 from jaxscale.analysis.transformers.requests import MODEL_COLUMNS
-from jaxscale.errors import InputError, JaxscaleWarning
+from jaxscale.core import units
+from jaxscale.core.errors import InputError, JaxscaleWarning
 from jaxscale.learning import ScaledSchedule, scale_schedule
 from jaxscale.planning import advice, refusals, search
 from jaxscale.planning.basis import basis_of, knows_hardware

@@ -2,15 +2,15 @@
 
 import math
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.storage import plain
+from jaxscale.core.units import format_duration, format_number, plural
+from jaxscale.diagnosis.layout_words import format_gib
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Goal, Option
 from jaxscale.planning.market import Market
+from jaxscale.planning.words import layout_in_words, offer_in_words
 from jaxscale.report.plan_text import left_out
-from jaxscale.report.words.plans import layout_in_words, offer_in_words
-from jaxscale.report.words.transformers import format_gib
-from jaxscale.storage import plain
-from jaxscale.units import format_duration, format_number, plural
 
 _MOST_REASONS = 3
 

@@ -16,9 +16,12 @@ import numpy as np
 import optax
 
 from jaxscale import laws
-from jaxscale.compilation import compiled
-from jaxscale.core import Cluster, Coefficients, Layout, Model
 from jaxscale.core.arrays import Array
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.compilation import compiled
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.laws.failures import goodput
 from jaxscale.planning.goals import Candidate, Goal
 from jaxscale.planning.space import COLUMN

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxscale import units
-from jaxscale.compilation import compiled
-from jaxscale.errors import InputError
-from jaxscale.evidence import Estimate, summarise
-from jaxscale.fitting.evaluation import DRAWS
-from jaxscale.fitting.priors import normal_draws
+from jaxscale.core import units
+from jaxscale.core.compilation import compiled
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import Estimate, summarise
+from jaxscale.fitting.scaling.evaluation import DRAWS
+from jaxscale.fitting.scaling.priors import normal_draws
 from jaxscale.laws.failures import Failures, checkpoint_interval, goodput
 from jaxscale.planning.offers import Amount, optional
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from jaxscale.core import Layout
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.layout import Layout
 from jaxscale.diagnosis.remedies import Change, remedies
-from jaxscale.evidence import Estimate
 from jaxscale.planning.scenario import Scenario
 
 

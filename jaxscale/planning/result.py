@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxscale import storage
 from jaxscale.analysis import FitResult
 from jaxscale.analysis.transformers.predictions import Parts
+from jaxscale.core import storage
+from jaxscale.core.results import ChartedResult
 from jaxscale.learning import ScaledSchedule
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Goal
@@ -17,7 +18,6 @@ from jaxscale.planning.remedies import Suggestion
 from jaxscale.planning.sensitivity import BandwidthNeeded, Upgrade
 from jaxscale.planning.trials import Trial
 from jaxscale.planning.workload import WorkRequest
-from jaxscale.results import ChartedResult
 
 
 class Scope(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxscale import units
-from jaxscale.core import Layout
-from jaxscale.errors import flag
-from jaxscale.fitting.layouts import at_sizes, complete_layouts
+from jaxscale.core import units
+from jaxscale.core.errors import flag
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling.layouts import at_sizes, complete_layouts
 from jaxscale.planning import advice, sensitivity
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Candidate, Option

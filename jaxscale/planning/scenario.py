@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import units
 from jaxscale.analysis import FitResult
-from jaxscale.catalogue.hardware import Offer, catalogue, equip
-from jaxscale.core import Coefficients, Layout
-from jaxscale.core.layout import SHARDING_STAGES
-from jaxscale.errors import InputError, flag
-from jaxscale.fitting import Job, TrainingFit
-from jaxscale.fitting.evaluation import take
-from jaxscale.fitting.layouts import at_sizes
-from jaxscale.fitting.prediction import predicted_columns
-from jaxscale.fitting.priors import normal_draws
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, catalogue, equip
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError, flag
+from jaxscale.core.layout import SHARDING_STAGES, Layout
+from jaxscale.fitting.scaling import Job, TrainingFit
+from jaxscale.fitting.scaling.evaluation import take
+from jaxscale.fitting.scaling.layouts import at_sizes
+from jaxscale.fitting.scaling.prediction import predicted_columns
+from jaxscale.fitting.scaling.priors import normal_draws
 from jaxscale.planning.memory import check_sharding
 from jaxscale.planning.objective import Scale, scaled
 from jaxscale.planning.offers import (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.core import Layout
+from jaxscale.core.layout import Layout
 from jaxscale.planning.goals import Candidate, Goal, Option
 from jaxscale.planning.relaxation import Descent, descend, few_of, screen, sketch_of
 from jaxscale.planning.space import COLUMN, LayoutSpace, as_rows

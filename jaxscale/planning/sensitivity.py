@@ -8,13 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxscale import laws, units
-from jaxscale.compilation import compiled
-from jaxscale.core import Cluster, Coefficients, Layout, Model
-from jaxscale.errors import InputError
-from jaxscale.evidence import UNKNOWN, Estimate
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.evaluation import DRAWS
+from jaxscale import laws
+from jaxscale.core import units
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.compilation import compiled
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import UNKNOWN, Estimate
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.evaluation import DRAWS
 from jaxscale.planning.objective import Scale, scaled
 
 # 10% more of what helps, and 10% less of what hurts.

@@ -11,8 +11,8 @@ from itertools import combinations
 
 import numpy as np
 
-from jaxscale.core import Layout
-from jaxscale.fitting.evaluation import as_matrix
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling.evaluation import as_matrix
 
 COLUMN = {name: index for index, name in enumerate(Layout._fields)}
 _MESH = [

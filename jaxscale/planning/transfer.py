@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale import units
-from jaxscale.catalogue.hardware import Offer
-from jaxscale.core import Cluster, Coefficients
-from jaxscale.errors import InputError
-from jaxscale.fitting import TrainingFit
-from jaxscale.fitting.priors import TYPICAL_LINK_SHARE, link_share
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.priors import TYPICAL_LINK_SHARE, link_share
 
 # A job gains less than the ratings do: the ratio of two ratings is raised to a power, whose mean
 # and standard deviation these are.

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxscale import units
 from jaxscale.analysis.transformers import predictions
 from jaxscale.analysis.transformers.requests import Request
-from jaxscale.catalogue.hardware import Offer
-from jaxscale.core import Layout, Model
-from jaxscale.errors import InputError
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.errors import InputError
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.tables import DEGREES
 from jaxscale.fitting import transformer
 from jaxscale.fitting.transformer import Rows
 from jaxscale.planning import advice
@@ -29,7 +31,6 @@ from jaxscale.planning.transformer_space import ALL_DEVICES, check_held, transfo
 from jaxscale.planning.trials import trials
 from jaxscale.planning.workload import in_sequences
 from jaxscale.readers.keywords import global_batch_of
-from jaxscale.tables import DEGREES
 
 _USUAL_MOST_NODES = 4096
 _USUAL_SEQUENCE_LENGTH, _USUAL_BATCH_TOKENS = 4096, 4 * 2**20

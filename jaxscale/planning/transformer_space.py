@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale import units
-from jaxscale.core import Cluster, Layout, Model
-from jaxscale.errors import InputError, flag
+from jaxscale.core import units
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.errors import InputError, flag
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.planning.frameworks import Launcher
 from jaxscale.planning.limits import MOST_ACCUMULATION, Excluded, Limits, batch_settings
 from jaxscale.planning.space import COLUMN, LayoutSpace, Setting, as_rows, divisors, ladder

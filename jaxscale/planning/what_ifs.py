@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxscale import laws, units
+from jaxscale import laws
 from jaxscale.analysis import FitResult
-from jaxscale.catalogue.hardware import Offer, catalogue
-from jaxscale.errors import InputError
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer, catalogue
+from jaxscale.core.errors import InputError
 from jaxscale.planning.basis import knows_hardware
 from jaxscale.planning.objective import Scale
 from jaxscale.planning.offers import (

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale import units
-from jaxscale.core import Layout
+from jaxscale.core import units
 from jaxscale.core.arrays import Array
-from jaxscale.errors import InputError
-from jaxscale.evidence import Estimate
-from jaxscale.fitting import Job
-from jaxscale.fitting.evaluation import DRAWS
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.layout import Layout
+from jaxscale.fitting.scaling import Job
+from jaxscale.fitting.scaling.evaluation import DRAWS
 from jaxscale.laws.failures import Failures
 from jaxscale.learning.given import critical_batch_draws
+from jaxscale.learning.words import CRITICAL_BATCH_ASSUMPTIONS
 from jaxscale.planning.offers import Amount, optional
 from jaxscale.planning.reliability import Reliability, goodput_draws
-from jaxscale.report.words.learning import CRITICAL_BATCH_ASSUMPTIONS
 
 # A critical batch so large that a growing batch costs nothing.
 NO_CRITICAL_BATCH = 1e18

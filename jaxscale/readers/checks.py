@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
-from jaxscale.readers.limits import MAX_MESSAGE_BYTES
-from jaxscale.tables import (
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import (
     BOOLEAN_COLUMNS,
     COLLECTIVE_COLUMNS,
     DEGREES,
@@ -17,7 +16,8 @@ from jaxscale.tables import (
     TEXT_COLUMNS,
     Doubt,
 )
-from jaxscale.units import MAX_DEVICES
+from jaxscale.core.units import MAX_DEVICES
+from jaxscale.readers.limits import MAX_MESSAGE_BYTES
 
 Place = Callable[[int], str]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxscale.units import MAX_DEVICES
+from jaxscale.core.units import MAX_DEVICES
 
 _N = r"([1-9]\d{0,5})"
 _OPEN, _CLOSE = r"(?<![a-z\d])(?<!\d\.)", r"(?![a-z\d])"

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import recording
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.storage import PathLike
+from jaxscale.core.tables import Measurements
+from jaxscale.core.units import plural
+from jaxscale.readers import recorded_files
 from jaxscale.readers.files import File, list_files
 from jaxscale.readers.logs.completion import no_count
 from jaxscale.readers.logs.formats import axolotl, hugging_face, llama_factory
@@ -22,9 +25,6 @@ from jaxscale.readers.records import Records, read_records
 from jaxscale.readers.request import ReadOptions, Texts, Wholes, listing
 from jaxscale.readers.runs import Part, join, log_parts, sheet_parts
 from jaxscale.readers.tabular.sheet import as_text, from_frame
-from jaxscale.storage import PathLike
-from jaxscale.tables import Measurements
-from jaxscale.units import plural
 
 Source = PathLike | Iterable[PathLike] | pd.DataFrame
 _MOST_SKIPS_SHOWN = 10
@@ -93,9 +93,9 @@ def _read_parts(source: Source, request: ReadOptions, split: bool) -> tuple[list
     for file in list_files(os.fspath(path) for path in paths):
         with _skipping(file, skipped):
             found[file] = read_records(file, request)
-    ranks = [Path(file.path) for file in found if found[file].format == recording.FORMAT]
+    ranks = [Path(file.path) for file in found if found[file].format == recorded_files.FORMAT]
     parts = [Part(read_recorded(ranks), "recorded")] if ranks else []
-    found = _without_copies({f: r for f, r in found.items() if r.format != recording.FORMAT})
+    found = _without_copies({f: r for f, r in found.items() if r.format != recorded_files.FORMAT})
     # What jaxscale stored has its device counts, so --devices passes it by.
     unstored = {f: r for f, r in found.items() if not any(sheet.is_stored for sheet in r.sheets)}
     given = dict(zip(unstored, _device_counts(unstored, request), strict=False))

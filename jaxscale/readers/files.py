@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from charset_normalizer import from_bytes
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
 
 BLOCK_BYTES = 2**20

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale import units
-from jaxscale.errors import InputError, flag
+from jaxscale.core import units
+from jaxscale.core.errors import InputError, flag
+from jaxscale.core.tables import BOOLEAN_COLUMNS, DEGREES, SHAPE_COLUMNS
 from jaxscale.readers.tabular.words import SPELLINGS, canonical
-from jaxscale.tables import BOOLEAN_COLUMNS, DEGREES, SHAPE_COLUMNS
 
 LAYOUT_COLUMNS = (
     *DEGREES, "virtual_stages", "expert_parallel", "sharding", "shard_size", "recompute",

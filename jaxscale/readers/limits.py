@@ -1,6 +1,6 @@
 """How much input is accepted. Each limit is far above real use; past it, input is refused."""
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 
 MAX_FILES = 10_000
 MAX_LINE_BYTES = 16 * 2**20

@@ -5,8 +5,8 @@ import unicodedata
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from jaxscale.core.units import SECONDS_IN, parse_count
 from jaxscale.readers.counts import GPU_NAME
-from jaxscale.units import SECONDS_IN, parse_count
 
 
 class Measure(NamedTuple):

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.storage import PathLike
 from jaxscale.readers import files
 from jaxscale.readers.request import ReadOptions, Texts, listing
 from jaxscale.readers.tabular import cells, experiments, finding, workbook
 from jaxscale.readers.tabular.roles import named_roles
 from jaxscale.readers.tabular.rows import to_layouts
 from jaxscale.readers.tabular.sheet import FRAME, Sheet, from_frame, squeezed
-from jaxscale.storage import PathLike
 
 _UNIT = re.compile(r"(.*?)\s*[(\[\uff08]([^()\[\]\uff08\uff09]*)[)\]\uff09]\s*")
 

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import Measurements
+from jaxscale.core.units import MAX_DEVICES, plural
 from jaxscale.readers import recorded_lateness
-from jaxscale.readers.recorded_files import Header, group_runs, read_header, read_steps
-from jaxscale.recording import FORMAT
-from jaxscale.tables import Measurements
-from jaxscale.units import MAX_DEVICES, plural
+from jaxscale.readers.recorded_files import FORMAT, Header, group_runs, read_header, read_steps
 
 # Steps read from one run, over all its ranks; but never fewer than LEAST_READ from a rank.
 MAX_RECORDS = 1_000_000

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale import storage
-from jaxscale.errors import InputError
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError
+from jaxscale.core.units import MAX_DEVICES
 from jaxscale.readers import files
-from jaxscale.recording import FORMAT, VERSION
-from jaxscale.units import MAX_DEVICES
 
+FORMAT = "jaxscale.steps"
 FIELDS = ("step_time", "samples", "data_time", "sync_time")
 # The ranks of one run end their first step together; their hosts' clocks may differ this much.
 CLOCK_SKEW = 60.0
@@ -72,7 +72,7 @@ def read_header(path: Path) -> Header:
         place, record = next(records, (f"{path}, line 1", {}))
     if record.get("format") != FORMAT:
         raise InputError(f"{place}: is not a whole {FORMAT} header. {_REMEDY}")
-    storage.check_version(path, record.get("version"), VERSION)
+    storage.check_version(path, record)
 
     def whole(key: str, default: int) -> int:
         return int(_number(record, key, place, default, MAX_DEVICES))

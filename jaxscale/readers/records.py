@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from jaxscale import recording
-from jaxscale.errors import InputError
-from jaxscale.readers import files, limits, recorded, stored
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import Doubt
+from jaxscale.readers import files, limits, recorded, recorded_files, stored
 from jaxscale.readers.histories import events, exports
 from jaxscale.readers.histories.tags import unit_doubts
 from jaxscale.readers.logs import pattern
@@ -16,7 +16,6 @@ from jaxscale.readers.logs.recognition import is_plainly_a_log, read_log
 from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import finding, json_tables, workbook
 from jaxscale.readers.tabular.sheet import Sheet
-from jaxscale.tables import Doubt
 
 _FIRST_LINES = 2**16  # bytes in which a table that is a whole file shows its header
 
@@ -93,7 +92,7 @@ def read_records(file: files.File, request: ReadOptions) -> Records:
     """Open a file and recognise it."""
     name, (head, blocks) = file.name, files.open_file(file)
     if file.path != "-" and recorded.claims(head):
-        return Records(recording.FORMAT)
+        return Records(recorded_files.FORMAT)
     if events.claims(head):
         run = events.read_events(name, blocks, request)
         return _from_history(name, "TensorBoard", [run], request)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.tables import Measurements
-from jaxscale.units import plural
+from jaxscale.core.tables import Measurements
+from jaxscale.core.units import plural
 
 _FIGURES = ["devices", "throughput", "step_time", "size_bytes", "time"]
 

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxscale.errors import InputError
-from jaxscale.units import MAX_DEVICES, parse_whole, parse_wholes
+from jaxscale.core.errors import InputError
+from jaxscale.core.units import MAX_DEVICES, parse_whole, parse_wholes
 
 Texts = str | Sequence[str] | None
 Wholes = int | str | Iterable[int] | None

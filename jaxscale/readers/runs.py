@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxscale.catalogue.models import identify
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.models import identify
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import RUN_COLUMNS, Measurements
 from jaxscale.readers.checks import RawRows, check_units, step_doubts
 from jaxscale.readers.counts import accelerator_in
+from jaxscale.readers.doubts import sentence
 from jaxscale.readers.files import File
 from jaxscale.readers.logs.completion import Origin, complete
 from jaxscale.readers.logs.log import Run
@@ -23,8 +25,6 @@ from jaxscale.readers.tabular.metrics import assign_roles
 from jaxscale.readers.tabular.roles import NamedTable
 from jaxscale.readers.tabular.rows import to_measurements
 from jaxscale.readers.tabular.sheet import Sheet, as_text
-from jaxscale.report.words.doubts import sentence
-from jaxscale.tables import RUN_COLUMNS, Measurements
 
 _LABELS = ("file", "folder", "format", "name", *RUN_COLUMNS)
 # What one job keeps the same at every scale, unless its model's shape is known.

@@ -4,20 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from jaxscale import storage
-from jaxscale.errors import InputError
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS, Measurements
 from jaxscale.readers.checks import WHOLE
 from jaxscale.readers.tabular import json_tables
 from jaxscale.readers.tabular.sheet import Sheet
-from jaxscale.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS, Measurements
 
-READ_FORMAT, READ_VERSION = "jaxscale.read", 1
-_VERSIONS = {
-    READ_FORMAT: READ_VERSION,
-    "jaxscale.bench": 1,
-    "jaxscale.fit": 2,
-    "jaxscale.profile": 1,
-}
+_WITH_MEASUREMENTS = ("jaxscale.read", "jaxscale.bench", "jaxscale.fit", "jaxscale.profile")
 _TABLES = {
     "runs": (*RUN_COLUMNS, "group"),
     "collectives": (*COLLECTIVE_COLUMNS, "collective", "group"),
@@ -32,11 +26,11 @@ def is_stored(document: Any) -> bool:
 def stored_sheets(name: str, document: dict[str, Any]) -> Iterator[Sheet]:
     """Its runs and its collectives, with only the columns of the measurement tables."""
     kind = document["format"]
-    if kind not in _VERSIONS:
+    if kind not in _WITH_MEASUREMENTS:
         raise InputError(
             f"{name}: is a {kind[:40]} file, which holds no measurements. Give a log or a table."
         )
-    storage.check_version(name, document.get("version"), _VERSIONS[kind])
+    storage.check_version(name, document)
     shared = {"emulated": True} if document.get("emulated") else {}
     tables = {key: document[key] for key in _TABLES if document.get(key)}
     if not tables and document.get("compute"):
@@ -54,7 +48,7 @@ def stored_sheets(name: str, document: dict[str, Any]) -> Iterator[Sheet]:
 
 def to_document(measurements: Measurements) -> dict[str, Any]:
     """What `jaxscale read --json` prints. Every row has every column, null where unknown."""
-    document: dict[str, Any] = {"format": READ_FORMAT, "version": READ_VERSION}
+    document = storage.header("jaxscale.read")
     for key, names in (("runs", RUN_COLUMNS), ("collectives", COLLECTIVE_COLUMNS)):
         rows = storage.plain(getattr(measurements, key))
         document[key] = [

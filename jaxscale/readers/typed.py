@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import Doubt, Measurements
+from jaxscale.core.units import MAX_DEVICES, parse_whole
 from jaxscale.readers import checks, measures
+from jaxscale.readers.doubts import sentence
 from jaxscale.readers.tabular import cells
-from jaxscale.report.words.doubts import sentence
-from jaxscale.tables import Doubt, Measurements
-from jaxscale.units import MAX_DEVICES, parse_whole
 
 _REMEDY = "Write DEVICES=FIGURE, as in 8=1531.9, 4=0.5s/it, 4=300ms or 16=3e4tokens/s."
 _PER_DEVICE = "say so, as in --run 8=3400tokens/s/GPU"

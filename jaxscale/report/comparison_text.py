@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from jaxscale.core.units import format_bandwidth, format_duration, format_number
 from jaxscale.report.text import describe, percent
-from jaxscale.units import format_bandwidth, format_duration, format_number
 
 Document = Mapping[str, Any]
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
 from jaxscale.report.text import describe, percent
-from jaxscale.units import format_bandwidth, format_duration, format_number, plural
 
 Document = Mapping[str, Any]
 Cells = tuple[list[str], list[list[str]]]

@@ -3,12 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from jaxscale.report.abridge import shortened
-from jaxscale.report.fit_text import Cells, Document
-from jaxscale.report.text import percent
-from jaxscale.report.words import plans as words
-from jaxscale.report.words.transformers import format_gib
-from jaxscale.units import (
+from jaxscale.core.units import (
     format_bandwidth,
     format_bytes,
     format_count,
@@ -17,6 +12,11 @@ from jaxscale.units import (
     parse_duration,
     plural,
 )
+from jaxscale.diagnosis.layout_words import format_gib
+from jaxscale.planning import words
+from jaxscale.report.abridge import shortened
+from jaxscale.report.fit_text import Cells, Document
+from jaxscale.report.text import percent
 
 _UPGRADES = {
     "inter_node_bandwidth": "10% more bandwidth between nodes",

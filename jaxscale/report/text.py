@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxscale.units import format_number
+from jaxscale.core.units import format_number
 
 
 def printable(text: object) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jaxscale.core.units import format_count, format_duration, format_number, plural
+from jaxscale.diagnosis.layout_words import format_gib
 from jaxscale.report.fit_text import Cells, Document
-from jaxscale.report.words.transformers import format_gib
-from jaxscale.units import format_count, format_duration, format_number, plural
 
 # The parts of a step, as the reader would group them.
 TIME_GROUPS = {

@@ -1,8 +1,8 @@
 import pytest
 
-from jaxscale.catalogue.hardware import catalogue, ratings
-from jaxscale.core import Cluster
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.hardware import catalogue, ratings
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.errors import InputError
 
 GIB = 2**30
 PRINTED = {

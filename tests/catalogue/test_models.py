@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from jaxscale.catalogue.configs import shape_of
-from jaxscale.catalogue.models import built_in, identify, load_shape
-from jaxscale.core import Model
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.configs import shape_of
+from jaxscale.core.catalogue.models import built_in, identify, load_shape
+from jaxscale.core.errors import InputError
+from jaxscale.core.model import Model
 
 # Billions of parameters, as each maker's model card or paper gives them.
 MAKERS = {

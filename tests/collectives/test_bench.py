@@ -17,8 +17,9 @@ import pandas as pd
 import pytest
 
 import jaxscale
-from jaxscale.collectives import compute, fit_collectives, program
-from jaxscale.errors import JaxscaleError
+from jaxscale.core.errors import JaxscaleError
+from jaxscale.fitting.allreduce.fit import fit_collectives
+from jaxscale.measure.collectives import compute, program
 
 BENCH = [sys.executable, "-m", "jaxscale", "bench"]
 SMALL = ["--min-bytes", "4KiB", "--max-bytes", "256KiB", "--factor", "64"]
@@ -103,7 +104,7 @@ def test_processes_that_jax_has_joined_already_find_each_other():
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     code = f"""
 import socket, sys, jax
-from jaxscale.collectives import cluster
+from jaxscale.measure.collectives import cluster
 socket.gethostname = lambda: "localhost"
 jax.distributed.initialize({address!r}, 2, int(sys.argv[1]))
 with cluster.connect() as pool:
@@ -204,7 +205,7 @@ def test_the_record_of_version_1_still_opens():
 
 
 def test_importing_starts_no_backend():
-    code = "import jaxscale.collectives, jax; jax.config.update('jax_num_cpu_devices', 3)"
+    code = "import jaxscale.measure.collectives, jax; jax.config.update('jax_num_cpu_devices', 3)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -10,11 +10,11 @@ import jax
 import pytest
 
 from jaxscale import InputError, JaxscaleWarning
-from jaxscale.collectives import cluster, joining, launchers, timing
-from jaxscale.collectives.joining import Member
-from jaxscale.collectives.launchers import Rendezvous
-from jaxscale.collectives.peers import PeerLost, Peers
-from jaxscale.errors import JaxscaleError
+from jaxscale.core.errors import JaxscaleError
+from jaxscale.measure.collectives import cluster, joining, launchers, timing
+from jaxscale.measure.collectives.joining import Member
+from jaxscale.measure.collectives.launchers import Rendezvous
+from jaxscale.measure.collectives.peers import PeerLost, Peers
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from jaxscale import InputError, JaxscaleWarning
-from jaxscale.collectives import CollectiveFit, fit_collectives
-from jaxscale.errors import JaxscaleError
+from jaxscale.core.errors import JaxscaleError
+from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
 
 SIZES = 2.0 ** np.arange(3, 34)
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import jaxscale
-from jaxscale.catalogue import allreduce
-from jaxscale.catalogue.hardware import catalogue
-from jaxscale.collectives import CollectiveFit, fit_collectives
-from jaxscale.collectives.equivalence import fit_as_allreduce
+from jaxscale.core.catalogue import allreduce
+from jaxscale.core.catalogue.hardware import catalogue
+from jaxscale.fitting.allreduce.equivalence import fit_as_allreduce
+from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "A100-SXM4-40GB"
 SIZES = 2.0 ** np.arange(10, 34)

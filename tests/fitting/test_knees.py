@@ -10,7 +10,10 @@ import pytest
 
 import jaxscale
 from jaxscale import laws
-from jaxscale.core import Cluster, Coefficients, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
 from jaxscale.diagnosis.remedies import remedies
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")

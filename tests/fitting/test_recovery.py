@@ -7,11 +7,11 @@ import pytest
 from scipy import optimize, special
 
 import jaxscale
-from jaxscale.fitting import inference, posterior
-from jaxscale.fitting.amdahl import t_quantile
-from jaxscale.fitting.observations import prepare
-from jaxscale.fitting.priors import learned_priors
-from jaxscale.numerics import host_float64
+from jaxscale.core.numerics import host_float64
+from jaxscale.fitting.scaling import inference, posterior
+from jaxscale.fitting.scaling.amdahl import t_quantile
+from jaxscale.fitting.scaling.observations import prepare
+from jaxscale.fitting.scaling.priors import learned_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
 

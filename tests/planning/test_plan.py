@@ -9,7 +9,7 @@ import pytest
 
 import jaxscale
 from jaxscale import laws
-from jaxscale.numerics import host_float64
+from jaxscale.core.numerics import host_float64
 from jaxscale.planning import forecast, what_if
 from jaxscale.report.terminal.plan import layout
 

@@ -5,7 +5,7 @@ from jax.test_util import check_grads
 
 from benchmarks import plan_search
 from jaxscale import Layout
-from jaxscale.numerics import host_float64
+from jaxscale.core.numerics import host_float64
 from jaxscale.planning import Configuration, Scale, training_cost, training_time
 from jaxscale.planning.goals import Goal
 from jaxscale.planning.limits import batch_settings, parse_limits

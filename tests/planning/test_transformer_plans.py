@@ -10,7 +10,7 @@ import pytest
 import jaxscale
 from benchmarks import plan_layouts
 from jaxscale import Cluster, Layout, Model
-from jaxscale.compilation import compiled
+from jaxscale.core.compilation import compiled
 from jaxscale.planning import forecast, training_cost, training_time, what_if
 
 JOB = {"model": "llama-3.1-8b", "sequence_length": 8192}

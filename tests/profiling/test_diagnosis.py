@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from jaxscale.cli import output
+from jaxscale.core.storage import to_json
 from jaxscale.diagnosis.ranks import diagnose_ranks
 from jaxscale.readers.recorded import read_recorded
 from jaxscale.report.terminal.diagnosis import layout
-from jaxscale.storage import to_json
 
 
 def per_rank(*values):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxscale
-from jaxscale.profiling import cores
+from jaxscale.measure.profiling import cores
 
 SMALL = ["--params", "4k", "--batch-per-device", "4,16", "--steps", "5", "--json"]
 
@@ -48,8 +48,8 @@ def test_replicas_with_different_batches_train_as_one_device_would(tmp_path):
 import jax, numpy as np, optax, sys
 jax.config.update("jax_num_cpu_devices", 2)
 from jaxscale import Recorder
-from jaxscale.profiling import task
-from jaxscale.profiling.training import Trainer
+from jaxscale.measure.profiling import task
+from jaxscale.measure.profiling.training import Trainer
 work = task.built_in(256, [8])
 trainer = Trainer(work, optax.sgd(0.1), jax.devices())
 whole = work.batch(8)

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import recorded
 from jaxscale.readers.recorded import claims, read_recorded
 

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import jax.numpy as jnp
 import pytest
 
-from jaxscale import InputError, JaxscaleWarning, Recorder, recording
+from jaxscale import InputError, JaxscaleWarning, Recorder
+from jaxscale.measure import recording
 from jaxscale.readers.recorded import read_recorded
 
 

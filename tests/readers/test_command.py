@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read, read_groups
 from tests.readers import samples
 

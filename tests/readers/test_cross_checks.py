@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read
 
 OOM = (

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read, read_frame, require_devices
 from jaxscale.readers.counts import counts_in_path
 from jaxscale.readers.logs import excerpt

@@ -5,7 +5,7 @@ import json
 import pytest
 from pytest import approx
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read
 
 OPENING = (

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import parse_runs, read, read_frame, read_groups, read_layouts, read_table
 
 CLEAN = {"devices": [1, 8], "throughput": [641, 4419.5], "unit": ["samples/s"] * 2}

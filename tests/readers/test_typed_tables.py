@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import parse_runs, read
 
 MISREAD = Path(__file__).parent / "misread" / "tables"

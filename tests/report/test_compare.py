@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxscale
-from jaxscale.comparison.differences import change_between, judge
-from jaxscale.evidence import UNKNOWN, Estimate, at_least, at_most
+from jaxscale.analysis.comparison.differences import change_between, judge
+from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
 

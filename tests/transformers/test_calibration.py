@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from jaxscale import readers
-from jaxscale.core import Model
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.model import Model
 from jaxscale.fitting.transformer import (
     calibrate,
     converted_mfu,

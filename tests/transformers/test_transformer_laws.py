@@ -3,13 +3,16 @@ import numpy as np
 import pytest
 
 from jaxscale import laws
-from jaxscale.compilation import compiled
-from jaxscale.core import Cluster, Coefficients, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.compilation import compiled
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.numerics import host_float64
 from jaxscale.core.transformer import MemoryCoefficients, TransformerCoefficients
 from jaxscale.fitting.transformer import Rows, prior
 from jaxscale.laws import counts
 from jaxscale.laws.replica import ReplicaTime
-from jaxscale.numerics import host_float64
 
 LLAMA, H100 = Model.load("llama-3.1-8b"), Cluster.load("H100")
 BARE = dict.fromkeys(MemoryCoefficients._fields, 0.0) | {"scale": 1.0}

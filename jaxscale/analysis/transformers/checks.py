@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
-from jaxscale.fitting.layouts import check_split
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import DEGREES
+from jaxscale.fitting.scaling.layouts import check_split
 from jaxscale.fitting.transformer import Rows
-from jaxscale.tables import DEGREES
 
 
 def _place(table: pd.DataFrame | Rows, row: int) -> str:

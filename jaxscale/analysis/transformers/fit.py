@@ -9,17 +9,17 @@ import pandas as pd
 
 from jaxscale.analysis.transformers import predictions, requests
 from jaxscale.analysis.transformers.requests import CLUSTER_COLUMNS, MODEL_COLUMNS, Request
-from jaxscale.catalogue.hardware import Offer, catalogue
+from jaxscale.core.catalogue.hardware import Offer, catalogue
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import DEGREES
+from jaxscale.core.units import DTYPE_BYTES
+from jaxscale.diagnosis import layout_words as words
 from jaxscale.diagnosis.next_layout import next_layouts
 from jaxscale.diagnosis.utilisation import Standing, standings
-from jaxscale.errors import InputError
 from jaxscale.fitting import transformer
-from jaxscale.fitting.job import Facts
+from jaxscale.fitting.scaling.job import Facts
 from jaxscale.fitting.transformer import Calibration, Rows
 from jaxscale.readers.keywords import LAYOUT_COLUMNS
-from jaxscale.report.words import transformers as words
-from jaxscale.tables import DEGREES
-from jaxscale.units import DTYPE_BYTES
 
 _KEPT = (*MODEL_COLUMNS, *CLUSTER_COLUMNS, *LAYOUT_COLUMNS, "model_parallel", "sequence_length")
 _FROM_FACTS = (

@@ -8,11 +8,11 @@ import pandas as pd
 
 from jaxscale.analysis.transformers.requests import Request
 from jaxscale.core.layout import PRECISION_BITS, RECOMPUTE_LEVELS, SHARDING_STAGES
-from jaxscale.fitting.prediction import parse_level, whole_if_possible
+from jaxscale.core.tables import DEGREES
+from jaxscale.diagnosis import layout_words as words
+from jaxscale.fitting.scaling.prediction import parse_level, whole_if_possible
 from jaxscale.fitting.transformer import Calibration, Rows, mfu
 from jaxscale.fitting.transformer.rows import MEMORY_KINDS
-from jaxscale.report.words import transformers as words
-from jaxscale.tables import DEGREES
 
 # What one device would take for its share of the work, with no other to wait for.
 OWN_WORK = ("matmul", "attention", "elementwise", "recompute", "launch", "optimiser")

@@ -10,16 +10,17 @@ import pandas as pd
 
 from jaxscale import readers
 from jaxscale.analysis.transformers.checks import check_sizes, misfits
-from jaxscale.batches import complete_batch
-from jaxscale.catalogue.hardware import Offer, catalogue, ratings
-from jaxscale.catalogue.models import identify, load_shape
-from jaxscale.core import Cluster, Model
-from jaxscale.errors import InputError, flag
-from jaxscale.fitting.layouts import MAX_PREDICTIONS, parse_sizes
+from jaxscale.core.batches import complete_batch
+from jaxscale.core.catalogue.hardware import Offer, catalogue, ratings
+from jaxscale.core.catalogue.models import identify, load_shape
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.errors import InputError, flag
+from jaxscale.core.model import Model
+from jaxscale.core.storage import PathLike
+from jaxscale.core.tables import DEGREES
+from jaxscale.fitting.scaling.layouts import MAX_PREDICTIONS, parse_sizes
 from jaxscale.fitting.transformer import Rows, describe
 from jaxscale.readers import keywords
-from jaxscale.storage import PathLike
-from jaxscale.tables import DEGREES
 
 SIZES = ("devices", "nodes", "batch_per_device", "accumulation", "global_batch")
 MODEL_COLUMNS = ("model", *Model._fields)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.core import Cluster, Coefficients
-from jaxscale.fitting.inference import run_noise
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.transformer import programs, residual, sampling
 from jaxscale.fitting.transformer.conditioning import (
     BestFit,

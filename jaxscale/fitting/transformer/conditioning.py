@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting.inference import OVERHEAD_NOISE
-from jaxscale.fitting.posterior import OUTLIER_SCALE
+from jaxscale.fitting.scaling.inference import OVERHEAD_NOISE
+from jaxscale.fitting.scaling.posterior import OUTLIER_SCALE
 from jaxscale.fitting.transformer import programs, residual
 from jaxscale.fitting.transformer.coordinates import LawCoordinates
 from jaxscale.fitting.transformer.priors import Belief, Regimes

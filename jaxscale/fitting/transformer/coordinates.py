@@ -11,11 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxscale.core import Cluster, Coefficients, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.numerics import Array
 from jaxscale.core.transformer import MemoryCoefficients, TransformerCoefficients
 from jaxscale.fitting.transformer.frameworks import Framework, habits
 from jaxscale.fitting.transformer.rows import FULLNESS, Guesswork, Inputs
-from jaxscale.numerics import Array
 
 
 class Term(NamedTuple):

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.catalogue.hardware import catalogue, ratings
-from jaxscale.catalogue.models import identify
-from jaxscale.core import Cluster, Layout, Model
-from jaxscale.core.layout import PRECISION_BITS, RECOMPUTE_LEVELS, SHARDING_STAGES
+from jaxscale.core.catalogue.hardware import catalogue, ratings
+from jaxscale.core.catalogue.models import identify
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import PRECISION_BITS, RECOMPUTE_LEVELS, SHARDING_STAGES, Layout
+from jaxscale.core.model import Model
+from jaxscale.core.tables import DEGREES, SHAPE_COLUMNS
 from jaxscale.fitting.transformer import programs, shapes
 from jaxscale.fitting.transformer.coordinates import MEMORY
 from jaxscale.fitting.transformer.frameworks import framework_name, habits
 from jaxscale.fitting.transformer.rows import FULLNESS, MEMORY_KINDS, Guesswork, Rows
-from jaxscale.tables import DEGREES, SHAPE_COLUMNS
 
 # The doubt about a guess. At 0.4, a level is another one about one time in ten each way.
 _DOUBTS = Guesswork(

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale.core import Cluster, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.storage import plain
 from jaxscale.fitting.stored_arrays import pack_array, unpack_array
 from jaxscale.fitting.transformer.calibration import Calibration, calibrate
 from jaxscale.fitting.transformer.priors import from_document, to_document
 from jaxscale.fitting.transformer.rows import MEMORY_KINDS, Guesswork, Rows
-from jaxscale.storage import plain
 
 _PARTS = {"model": Model, "layout": Layout, "cluster": Cluster, "doubt": Guesswork}
 

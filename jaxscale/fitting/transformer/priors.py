@@ -144,5 +144,5 @@ def from_document(document: Mapping[str, Any]) -> LayoutPriors:
 @cache
 def learned_priors() -> LayoutPriors:
     """The priors that ship with the package."""
-    text = files("jaxscale.fitting.transformer").joinpath("priors.json").read_text("utf-8")
+    text = files(__package__).joinpath("priors.json").read_text("utf-8")
     return from_document(json.loads(text))

@@ -13,13 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxscale import laws
-from jaxscale.compilation import compiled
-from jaxscale.core import Cluster, Coefficients, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.compilation import compiled
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.numerics import Array
 from jaxscale.fitting.transformer.coordinates import memory_coefficients, time_coefficients, varied
 from jaxscale.fitting.transformer.rows import Guesswork, Inputs
 from jaxscale.laws.footprint import Memory
 from jaxscale.laws.timing import Step
-from jaxscale.numerics import Array
 
 # Rows in one call: at the best fit, for a Jacobian, and under all the draws.
 BEST_ROWS, SLOPE_ROWS, DRAWN_ROWS = 256, 16, 4

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxscale.core import Cluster, Layout, Model
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.core.numerics import Array
 from jaxscale.fitting.transformer.frameworks import framework_name
-from jaxscale.numerics import Array
 
 MEMORY_KINDS = ("allocated", "reserved", "device")
 # Not a kind of peak, but what a run needs as a share of its device: above 1, it runs out.

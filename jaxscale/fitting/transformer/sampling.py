@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting.inference import DRAWS
+from jaxscale.fitting.scaling.inference import DRAWS
 from jaxscale.fitting.transformer import programs
 from jaxscale.fitting.transformer.conditioning import (
     USUAL_OVERHEAD,

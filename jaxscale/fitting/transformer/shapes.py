@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from jaxscale.catalogue.models import identify, load_shape
-from jaxscale.core import Model
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.models import identify, load_shape
+from jaxscale.core.errors import InputError
+from jaxscale.core.model import Model
 
 _HEAD, _VOCAB = 128, 64_000
 _WIDEST_TIED = 2048

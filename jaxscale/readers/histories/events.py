@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
 from jaxscale.readers.histories.tags import no_timing, run_from_tags
 from jaxscale.readers.histories.totals import WALL_CLOCK

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.logs.launch import OUT_OF_MEMORY
 from jaxscale.readers.logs.log import Format, Log, LoggedSweep, Run, Series
 

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
+from jaxscale.core.units import format_number, plural
 from jaxscale.readers import checks
 from jaxscale.readers.counts import accelerator_in, counts_in, counts_in_path
 from jaxscale.readers.logs.crosscheck import Rate, amount_of_a_step, check_sweep, cross_check
@@ -13,8 +15,6 @@ from jaxscale.readers.logs.log import Fact, Facts, LoggedSweep, Run, product
 from jaxscale.readers.logs.shape import contradicts_params
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import ReadOptions
-from jaxscale.tables import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
-from jaxscale.units import format_number, plural
 
 
 class Reading(NamedTuple):

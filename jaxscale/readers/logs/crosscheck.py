@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxscale.core.units import format_number
 from jaxscale.readers.logs.log import STEADIER, Fact, LoggedSweep, Pace, Run, Series
 from jaxscale.readers.logs.steady import Steady, steady
 from jaxscale.readers.measures import SECONDS
-from jaxscale.units import format_number
 
 _COARSE = 0.015  # a rounding error that is worth avoiding
 _ROUGH = 0.1  # one that only serves to show a gross error

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import measures
 from jaxscale.readers.histories.tags import stated_facts
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.attempts import attempts, ends_out_of_memory
 from jaxscale.readers.logs.clock import by_time_stamps

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from jaxscale.units import SECONDS_IN
+from jaxscale.core.units import SECONDS_IN
 
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
 _SPELLED = re.compile(r"([~$+-]?)(\d(?:[\d.,']|[ ](?=\d{3}(?!\d)))*+)((?:[eE][+-]?\d+)?(?:\D.*)?)")

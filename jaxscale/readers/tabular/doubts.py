@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from jaxscale.core.tables import Doubt, steps_shorten
+from jaxscale.core.units import format_duration, parse_count
 from jaxscale.readers import checks
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.measures import SECONDS, multiplier, per_what, phrase, time_scale
@@ -11,8 +13,6 @@ from jaxscale.readers.request import choose_one, flag
 from jaxscale.readers.tabular.headers import work_unit
 from jaxscale.readers.tabular.roles import NamedTable
 from jaxscale.readers.tabular.sheet import FRAME, squeezed
-from jaxscale.tables import Doubt, steps_shorten
-from jaxscale.units import format_duration, parse_count
 
 _LONGEST_STEP = 120.0  # past this, bare figures are more likely milliseconds
 # No job keeps one speed over this range of device counts, and up to this many.

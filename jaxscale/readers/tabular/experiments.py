@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.counts import without_count
 from jaxscale.readers.request import flag, listing

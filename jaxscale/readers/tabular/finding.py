@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
 from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import delimited, drawn, json_tables

@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
+from jaxscale.core.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS
 from jaxscale.readers.measures import measure_of, phrase
-from jaxscale.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS
 
 _DEVICE = "(?:gpu|device|chip|card|tpu|tpuchip|[nhx]pu|gcd|accelerator|rank|proc(?:ess(?:es)?)?)"
 _NODE = "(?:node|machine|host|server|instance)"

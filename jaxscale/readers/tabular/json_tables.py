@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
 from jaxscale.readers.tabular.grid import WIDE_VALUES, Block, to_sheet
 from jaxscale.readers.tabular.headers import is_decoy, role_of

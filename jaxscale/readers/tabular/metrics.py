@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import measures
 from jaxscale.readers.checks import rounding
 from jaxscale.readers.measures import Measure, measure_of

@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxscale.catalogue.models import identify
-from jaxscale.errors import InputError
+from jaxscale.core.catalogue.models import identify
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import (
+    BOOLEAN_COLUMNS,
+    COLLECTIVE_COLUMNS,
+    RUN_COLUMNS,
+    SHAPE_COLUMNS,
+    TEXT_COLUMNS,
+)
 from jaxscale.readers import measures
 from jaxscale.readers.counts import counts_in
 from jaxscale.readers.measures import Measure, measure_of
@@ -15,13 +22,6 @@ from jaxscale.readers.request import ReadOptions, choose_one, flag, listing
 from jaxscale.readers.tabular import cells, headers
 from jaxscale.readers.tabular.grid import WIDE_VALUES
 from jaxscale.readers.tabular.sheet import Sheet, squeezed
-from jaxscale.tables import (
-    BOOLEAN_COLUMNS,
-    COLLECTIVE_COLUMNS,
-    RUN_COLUMNS,
-    SHAPE_COLUMNS,
-    TEXT_COLUMNS,
-)
 
 METRIC_ROLES = {
     "throughput": measures.RATE,

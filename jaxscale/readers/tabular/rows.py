@@ -5,7 +5,14 @@ from collections.abc import Container
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import (
+    COLLECTIVE_COLUMNS,
+    DEGREES,
+    OTHER_COLLECTIVES,
+    RUN_COLUMNS,
+    Measurements,
+)
 from jaxscale.readers import checks
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.request import ReadOptions, flag, listing
@@ -13,13 +20,6 @@ from jaxscale.readers.tabular import cells, doubts, experiments, values
 from jaxscale.readers.tabular.roles import DESCRIPTIVE, NamedTable, unnamed_figures
 from jaxscale.readers.tabular.sheet import FRAME, squeezed, text_array
 from jaxscale.readers.tabular.words import canonical
-from jaxscale.tables import (
-    COLLECTIVE_COLUMNS,
-    DEGREES,
-    OTHER_COLLECTIVES,
-    RUN_COLUMNS,
-    Measurements,
-)
 
 _NODES = ("nodes", "devices_per_node")
 _LAYOUT = (*_NODES, "replicas", "model_parallel", "virtual_stages", *DEGREES)

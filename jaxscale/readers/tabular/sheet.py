@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
 from jaxscale.readers.counts import without_count
 from jaxscale.readers.measures import phrase

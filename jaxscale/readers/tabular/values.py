@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from jaxscale import units
+from jaxscale.core import units
+from jaxscale.core.tables import BOOLEAN_COLUMNS, TEXT_COLUMNS
 from jaxscale.readers import measures
 from jaxscale.readers.checks import RawRows, check_values
 from jaxscale.readers.counts import counts_in
@@ -15,7 +16,6 @@ from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.sheet import Sheet, text_array
 from jaxscale.readers.tabular.words import SPELLINGS, canonical
-from jaxscale.tables import BOOLEAN_COLUMNS, TEXT_COLUMNS
 
 _TIMES = ("time", "sync_time", "straggler_time", "data_time")
 _MEMORIES = ("memory", "device_memory")

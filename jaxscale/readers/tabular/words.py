@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from jaxscale.core.tables import BOOLEAN_COLUMNS
 from jaxscale.readers.measures import phrase
-from jaxscale.tables import BOOLEAN_COLUMNS
 
 _YES, _NO = "1|true|yes|y|on|enabled", "0|false|no|n|off|disabled|none"
 # Matched against a word with its case, spaces and punctuation gone.

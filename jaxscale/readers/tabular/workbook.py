@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import time, timedelta
 from typing import Any
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers import files, limits
 from jaxscale.readers.tabular.grid import Row, find_blocks, to_sheet
 from jaxscale.readers.tabular.sheet import Sheet, as_text

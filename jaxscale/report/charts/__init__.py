@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxscale import storage
-from jaxscale.errors import InputError
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,9 +2,9 @@
 
 from matplotlib.axes import Axes
 
+from jaxscale.core.units import format_duration
 from jaxscale.report.charts import allreduce, style, sweeps
 from jaxscale.report.charts.style import Document
-from jaxscale.units import format_duration
 
 applies = allreduce.applies
 

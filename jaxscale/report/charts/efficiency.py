@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from jaxscale.core.units import plural
 from jaxscale.report.charts import scaling, style
 from jaxscale.report.charts.style import Document
-from jaxscale.units import plural
 
 
 def applies(document: Document) -> bool:

@@ -15,7 +15,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxscale.errors import JaxscaleError
+from jaxscale.core.errors import JaxscaleError
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document
 

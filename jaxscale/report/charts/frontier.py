@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxscale.core.units import format_duration, format_number, plural
 from jaxscale.report.abridge import shortened, thinned
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document
-from jaxscale.units import format_duration, format_number, plural
 
 _FAR = 4  # a limit this many times beyond every plan would squeeze them into a corner
 

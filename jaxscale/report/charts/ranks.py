@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxscale.core.units import plural
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
-from jaxscale.units import plural
 
 _MOST_RANKS = 16
 _PARTS = {

@@ -3,11 +3,11 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from jaxscale.core.units import format_duration
 from jaxscale.report.abridge import thinned
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document
 from jaxscale.report.fit_text import PART_NAMES
-from jaxscale.units import format_duration
 
 _COLOURS = {
     "compute": style.BLUE,

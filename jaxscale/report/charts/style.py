@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from jaxscale.core.units import format_duration
 from jaxscale.report.abridge import shortened
-from jaxscale.units import format_duration
 
 Document = Mapping[str, Any]
 Which = Literal["x", "y"]

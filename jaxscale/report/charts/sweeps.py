@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxscale.core.units import format_bytes, plural
 from jaxscale.report.abridge import thinned
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
-from jaxscale.units import format_bytes, plural
 
 LOOKS = list(
     zip(

@@ -6,7 +6,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from jaxscale import __version__, storage
+from jaxscale import __version__
+from jaxscale.core import storage
 from jaxscale.report.page import fit, others, plan
 from jaxscale.report.page.blocks import Document, Page
 from jaxscale.report.text import printable

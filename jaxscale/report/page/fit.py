@@ -1,11 +1,11 @@
 """The page of a fit."""
 
+from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
 from jaxscale.report import fit_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks, rows
 from jaxscale.report.page.blocks import Document, Page, Section, clause
 from jaxscale.report.text import describe
-from jaxscale.units import format_bandwidth, format_duration, format_number, plural
 
 
 def _verdict(document: Document) -> str:

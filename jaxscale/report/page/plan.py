@@ -1,12 +1,12 @@
 """The page of a plan, for the person who signs it."""
 
+from jaxscale.core.units import format_duration
+from jaxscale.planning import words
 from jaxscale.report import plan_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks, fit
 from jaxscale.report.page.blocks import Document, Page, Section, Slider
 from jaxscale.report.text import percent
-from jaxscale.report.words import plans as words
-from jaxscale.units import format_duration
 
 
 def _answer(document: Document) -> list[str]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxscale.core.units import format_bytes, format_duration, format_number, plural
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks
 from jaxscale.report.page.blocks import Document, Table
-from jaxscale.units import format_bytes, format_duration, format_number, plural
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "source": ("source", str),

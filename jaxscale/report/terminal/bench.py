@@ -6,10 +6,10 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_bandwidth, format_duration, plural
+from jaxscale.fitting.allreduce.words import compute_rows
 from jaxscale.report.terminal import collectives
 from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.words.collectives import compute_rows
-from jaxscale.units import format_bandwidth, format_duration, plural
 
 
 def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_bandwidth, format_bytes, format_duration
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import describe, percent
-from jaxscale.units import format_bandwidth, format_bytes, format_duration
 
 
 def layout(section: Mapping[str, Any]) -> Iterator[RenderableType]:

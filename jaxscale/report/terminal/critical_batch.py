@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_count, format_number, plural
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import describe, percent
-from jaxscale.units import format_count, format_number, plural
 
 
 def _rounded(value: float) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_bandwidth, format_bytes, format_count, format_duration
 from jaxscale.report.plan_text import Document, assumed, span
 from jaxscale.report.terminal import transformer
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import percent
-from jaxscale.units import format_bandwidth, format_bytes, format_count, format_duration
 
 
 def _cells(document: Document, row: Document) -> dict[str, str]:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.table import Table
 
+from jaxscale.core.units import format_bandwidth, format_number
 from jaxscale.report import fit_text, transformer_text
 from jaxscale.report.fit_text import Document
 from jaxscale.report.terminal import collectives, diagnosis, transformer
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import describe, percent
-from jaxscale.units import format_bandwidth, format_number
 
 _MOST_ROWS = 7
 

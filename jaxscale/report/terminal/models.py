@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_count
 from jaxscale.report.terminal.parts import line, table
-from jaxscale.units import format_count
 
 _HEADERS = (
     "name",

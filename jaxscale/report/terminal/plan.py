@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from jaxscale.planning import words
 from jaxscale.report import plan_text, transformer_text
 from jaxscale.report.plan_text import Document
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import printable
-from jaxscale.report.words import plans as words
 
 _FRONTIER_ROWS, _ACCELERATOR_ROWS, _LEFT_OUT = 7, 8, 5
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_duration, format_number, plural
 from jaxscale.report.plan_text import Document, assumed, bandwidth_advice, remedy_rows, span, work
 from jaxscale.report.terminal import transformer
 from jaxscale.report.terminal.fit import predictions_table
 from jaxscale.report.terminal.parts import labelled, line, table
 from jaxscale.report.text import percent
-from jaxscale.units import format_duration, format_number, plural
 
 
 def _times(multiple: float) -> str:

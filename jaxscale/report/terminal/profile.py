@@ -7,9 +7,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.units import format_bytes, format_duration, format_number
 from jaxscale.report.terminal import diagnosis
 from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.units import format_bytes, format_duration, format_number
 
 
 def layout(document: Mapping[str, Any], out: Path | None) -> Iterator[RenderableType]:

@@ -5,15 +5,15 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from jaxscale.report.terminal.parts import line, table
-from jaxscale.report.text import percent
-from jaxscale.units import (
+from jaxscale.core.units import (
     format_bandwidth,
     format_bytes,
     format_count,
     format_duration,
     format_number,
 )
+from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.text import percent
 
 _MOST_ROWS = 40
 _MOST_FILES = 20

@@ -6,6 +6,7 @@ however long the evaluations took. So the summary yields to the bar, or else to 
 
 import numpy as np
 
+from jaxscale.core.tables import DEGREES
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.clock import DURATION, to_seconds
 from jaxscale.readers.logs.formats import deepspeed, progress
@@ -25,7 +26,6 @@ from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
 from jaxscale.readers.measures import SAMPLES, SECONDS
-from jaxscale.tables import DEGREES
 
 IS = r"""['"]? {0,40}+[:=] {0,40}+['"]?"""
 # The training bar has no label, or a plain one.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.logs.formats import lightning
 from jaxscale.readers.logs.log import NUMBER, Fact, Format, Log, Pace, Run, Series
 from jaxscale.readers.logs.settings import Settings

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.counts import counts_in
 from jaxscale.readers.logs.log import Fact, Facts, Format, Log, Pace, Run, Series
 from jaxscale.readers.measures import SAMPLES, TOKENS

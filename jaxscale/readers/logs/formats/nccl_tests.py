@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.log import Fact, Format, Log, LoggedSweep, rank_facts
 

@@ -3,7 +3,7 @@
 import math
 import re
 
-from jaxscale.errors import InputError
+from jaxscale.core.errors import InputError
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.log import Format, Log, LoggedSweep, rank_facts
 

@@ -1,0 +1,136 @@
+"""Two training fits, at the same device counts and the same batch."""
+
+from collections.abc import Iterator
+from itertools import starmap
+
+import numpy as np
+
+from jaxscale.analysis.comparison.differences import Difference, between, judge
+from jaxscale.analysis.comparison.matching import FitPair, Match, RunShape, batches_match, shapes
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError
+from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate
+from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.fitting.scaling.bandwidth import summarise
+from jaxscale.fitting.scaling.inference import run_noise
+from jaxscale.fitting.scaling.layouts import at_sizes
+from jaxscale.fitting.scaling.observations import group_mean, group_rows
+
+_PAIRINGS = 16
+_LEAST_NOISE, _PRIOR_FREEDOM = 0.01, 2  # what is believed of the noise counts as this many repeats
+
+
+def check_units(fits: FitPair) -> None:
+    """Refuse throughputs that do not count the same thing."""
+    a, b = (fit.job.unit for fit in fits)
+    if a != b:
+        raise InputError(
+            f"A is in {a} and B in {b}, which cannot be compared. Fit both in one unit: see --unit "
+            "and --batch-per-device in `jaxscale fit --help`."
+        )
+
+
+def _samples(fit: TrainingFit, layout: RunShape) -> float:
+    devices, _, batch, accumulation = layout
+    return float(devices / fit.job.model_parallel * batch * accumulation)
+
+
+def _log_rates(fit: TrainingFit, layout: RunShape, draws: Coefficients) -> np.ndarray:
+    step = fit.over_draws(at_sizes(fit, *layout), draws)
+    return np.log(_samples(fit, layout) * fit.job.units_per_sample / np.asarray(step.total)[0])
+
+
+def _measured(fit: TrainingFit, layout: RunShape) -> np.ndarray:
+    """Log throughput of each run at `layout`."""
+    return np.log(fit.runs.throughput[np.all(shapes(fit.runs.layout) == layout, axis=1)])
+
+
+def _run_noise(fits: FitPair, modelled: float) -> float:
+    """The scatter of one run's log throughput.
+
+    Repeats measure it. Failing those, it is `modelled`.
+    """
+    squares, freedom = _PRIOR_FREEDOM * max(modelled, _LEAST_NOISE) ** 2, _PRIOR_FREEDOM
+    for fit in fits:
+        runs = fit.runs.take(~fit.outliers)
+        cell, logs = group_rows(*runs.layout), np.log(runs.throughput)
+        squares += np.sum((logs - group_mean(logs, cell)[cell]) ** 2)
+        freedom += len(cell) - cell.max() - 1
+    return float(np.sqrt(squares / freedom))
+
+
+def _draws(fits: FitPair, match: Match, tolerance: float) -> list[np.ndarray]:
+    """Draws of each side's log throughput.
+
+    Where both ran the match, those runs decide. If they leave it unclear, the fits may
+    settle it from the other runs: the model's misfit there cancels, so draws of the job serve.
+    """
+    sides = list(zip(fits, (match.a, match.b), strict=True))
+    predicted = [_log_rates(fit, at, fit.draws) for fit, at in sides]
+    if not match.both_ran:
+        return predicted
+    fitted = [_log_rates(fit, at, fit.posterior) for fit, at in sides]
+    # The smoother fit's noise, because a real loss at one device count makes the other look noisy.
+    noise = _run_noise(fits, np.subtract(predicted, fitted).std(axis=1).min()) * run_noise()
+    direct = [np.median(runs) + noise / np.sqrt(len(runs)) for runs in starmap(_measured, sides)]
+    first, second = (judge(_change(*draws), tolerance) for draws in (direct, fitted))
+    return fitted if first == "unclear" and second in ("better", "worse") else direct
+
+
+def _estimate(draws: np.ndarray) -> Estimate:
+    middle, low, high = np.quantile(draws, [0.5, 0.05, 0.95]).tolist()
+    return Estimate(middle, low, high, "measured")
+
+
+def _change(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """B over A, less one, from draws of their logs.
+
+    Every fit draws with the same random numbers, so draws paired in order would err together and
+    the difference would look certain. They are paired in shuffled orders.
+    """
+    random = np.random.RandomState(0)
+    shuffled = [random.permutation(np.resize(b, len(a))) for _ in range(_PAIRINGS)]
+    return _estimate(np.expm1(shuffled - a))
+
+
+def throughput(fits: FitPair, match: Match, tolerance: float) -> Difference:
+    """Throughput at one device count."""
+    a, b = _draws(fits, match, tolerance)
+    change = _change(a, b)
+    return Difference(
+        "throughput",
+        fits[0].job.unit,
+        _estimate(np.exp(a)),
+        _estimate(np.exp(b)),
+        change,
+        judge(change, tolerance),
+        extrapolated=match.extrapolated,
+        devices=int(match.a[0]),
+        global_batch=_samples(fits[0], match.a) if batches_match(fits) else None,
+    )
+
+
+def derived(fits: FitPair, tolerance: float) -> Iterator[Difference]:
+    """The serial fraction and the bandwidths. Faster compute alone can worsen them."""
+    a, b = (fit.amdahl.serial_fraction for fit in fits)
+    yield between("serial_fraction", "share", a, b, tolerance, guards=False)
+    for link, a, b in zip(Bandwidth._fields, *(summarise(f.bandwidths) for f in fits), strict=True):
+        if not a == b == UNKNOWN:
+            yield between(f"{link}_bandwidth", "bytes/s", a, b, tolerance, guards=False)
+
+
+def cautions(fits: FitPair) -> Iterator[str]:
+    """Where the two may not be like for like."""
+    a, b = (fit.job for fit in fits)
+    if not batches_match(fits) and (a.batch_known or b.batch_known):
+        yield "The batches cannot be matched, so each fit is taken at its own."
+    for key in ("params", "sequence_length", "model_parallel", "devices_per_node"):
+        ours, theirs = getattr(a, key), getattr(b, key)
+        if ours and theirs and ours != theirs:
+            yield f"The fits differ in {key}: {ours:,.0f} in A and {theirs:,.0f} in B."
+    for side, fit in zip("AB", fits, strict=True):
+        if not fit.converged:
+            yield f"{side} did not converge, so do not rely on it."
+        if fit.outliers.any():
+            counts = ", ".join(f"{n:,.0f}" for n in np.unique(fit.runs.devices[fit.outliers])[:6])
+            yield f"{side} has runs on {counts} devices that lie far from its others. Repeat them."

@@ -1,0 +1,83 @@
+"""A fit's verdict and notes, in words."""
+
+from typing import TYPE_CHECKING
+
+from jaxscale.core.evidence import Bandwidth
+from jaxscale.core.units import format_bandwidth, format_number, plural
+
+if TYPE_CHECKING:
+    from jaxscale.diagnosis.checks import AmdahlCheck, OtherReading
+    from jaxscale.diagnosis.next_run import NextRun
+    from jaxscale.fitting.scaling import Runs
+
+_LEAST_NARROWING = 0.05
+_CAUSES = {
+    "impossible_figure": "But a figure is impossible, so check the inputs first.",
+    "knee": "It has reached a knee: expect little from more devices.",
+    "inter_node_communication": "Most of the loss comes between nodes.",
+    "intra_node_communication": "Most of the loss comes inside a node.",
+    "data_loading": "The signs point to data loading.",
+    "batch_too_small": "The batch per device is too small.",
+    "straggler": "It waits for a straggler.",
+    "load_imbalance": "The work is divided unevenly.",
+    "contention": "The devices slow each other down.",
+}
+_AMDAHL_NOTES = {
+    "one_count": "One device count cannot give a serial fraction.",
+    "slower": "Amdahl's law does not apply: more devices did not make the job faster.",
+    "no_ceiling": "The runs show no ceiling.",
+    "two_counts": "Two device counts cannot test Amdahl's law.",
+    "levels_off": "The runs do not bear out this ceiling: efficiency levels off instead.",
+    "misses": "The runs do not bear out this ceiling: the law misses one by {:.0%}.",
+}
+
+
+def allreduce_verdict(bandwidth: Bandwidth) -> str:
+    reached = [
+        f"{'at least ' if one.status == 'lower_bound' else ''}{format_bandwidth(one.value)} {where}"
+        for one, where in zip(bandwidth, ("inside a node", "between nodes"), strict=True)
+        if one.value
+    ]
+    return f"All-reduce reaches {' and '.join(reached) or 'an unknown speed'}."
+
+
+def scaling_verdict(curve: "Runs | None", first_finding: str | None) -> str:
+    cause = _CAUSES.get(first_finding or "", "")
+    if curve is None or len(curve.devices) < 2:
+        return f"The runs share one device count, so they show no scaling curve. {cause}".strip()
+    first, last = curve.devices[[0, -1]]
+    speedup = curve.throughput[-1] / curve.throughput[0]
+    kept = speedup * first / last
+    if speedup < 1.12 and kept < 0.85:
+        grade = "Gets slower" if speedup < 0.9 else "Gains nothing from more devices"
+    else:
+        grade = "Scales " + ("well" if kept >= 0.85 else "fairly" if kept >= 0.65 else "poorly")
+    return (
+        f"{grade}: {plural(last, 'device')} give {format_number(speedup)} times the throughput of "
+        f"{first:,.0f} ({kept:.0%} efficiency). {cause}"
+    ).strip()
+
+
+def amdahl_note(check: "AmdahlCheck") -> str | None:
+    return check.reason and _AMDAHL_NOTES[check.reason].format(check.worst_miss)
+
+
+def other_reading(reading: "OtherReading") -> str:
+    held = "global batch" if reading.scaling == "strong" else "batch per device"
+    return (
+        f"If the {held} was fixed instead, the speedup is {format_number(reading.speedup)} "
+        f"({reading.efficiency:.0%} efficiency): use --scaling {reading.scaling}."
+    )
+
+
+def next_run(run: "NextRun", accumulates: bool) -> str:
+    """`accumulates` says whether any measured run does, which makes even one micro-step news."""
+    text = f"{plural(run.devices, 'device')} on {plural(run.nodes, 'node')}"
+    if run.batch_per_device is not None:
+        text += f" at batch {run.batch_per_device:g} each"
+        if accumulates or run.accumulation != 1:
+            text += f", accumulation {run.accumulation:g}"
+    size = plural(run.target_devices, "device")
+    if run.narrowing < _LEAST_NARROWING:
+        return f"No smaller run would much narrow the interval at {size}. The best is {text}."
+    return f"{text}. It should narrow the interval at {size} by about {run.narrowing:.0%}."

@@ -1,6 +1,0 @@
-"""Two fits side by side, and which of their differences exceed the uncertainty."""
-
-from jaxscale.comparison.differences import Difference
-from jaxscale.comparison.result import Comparison, compare
-
-__all__ = ["Comparison", "Difference", "compare"]

@@ -1,0 +1,70 @@
+"""The built-in models, and a model's shape from its name or its `config.json`."""
+
+import difflib
+import os
+import re
+import tomllib
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from jaxscale.core.catalogue.configs import Shape, read_config
+from jaxscale.core.errors import InputError
+from jaxscale.core.storage import PathLike
+
+# What a checkpoint's name adds that leaves its shape as it is.
+_VARIANT = re.compile(r"^meta-|([-_ ](hf|instruct|chat|base|it|v0\.1))+$")
+
+
+def _key(name: str) -> str:
+    """`meta-llama/Llama-3.1-8B-Instruct` and `llama31_8b` have the same key."""
+    return re.sub(r"[^a-z0-9]", "", _VARIANT.sub("", name.lower().rpartition("/")[2]))
+
+
+@cache
+def _tables() -> dict[str, dict]:
+    text = resources.files(__package__).joinpath("models.toml").read_text("utf-8")
+    return tomllib.loads(text)
+
+
+@cache
+def _names_by_key() -> dict[str, str]:
+    return {
+        _key(other): name
+        for name, table in _tables().items()
+        for other in (name, *table.get("also", ()))
+    }
+
+
+def built_in() -> dict[str, Shape]:
+    """Each built-in model's shape, by name."""
+    return {
+        name: {field: size for field, size in table.items() if field != "also"}
+        for name, table in _tables().items()
+    }
+
+
+def identify(label: str) -> str | None:
+    """The name of the built-in model that a log calls `label`, or None.
+
+    >>> identify("meta-llama/Meta-Llama-3-8B-Instruct"), identify("resnet50")
+    ('llama-3.1-8b', None)
+    """
+    return _names_by_key().get(_key(label))
+
+
+def load_shape(source: PathLike, place: str = "--model") -> Shape:
+    """The shape in a `config.json` or its folder, or else that of a built-in model."""
+    text = os.fspath(source)
+    # os.path answers False for a name that is too long to be a path, where pathlib raises.
+    holds_config = os.path.isfile(os.path.join(text, "config.json"))  # noqa: PTH113, PTH118
+    if text.endswith(".json") or holds_config or os.path.isfile(text):  # noqa: PTH113
+        return read_config(Path(text))
+    if name := identify(text):
+        return built_in()[name]
+    close = difflib.get_close_matches(_key(text[:80]), _names_by_key(), n=1)
+    nearest = f" The nearest is {_names_by_key()[close[0]]}." if close else ""
+    raise InputError(
+        f"{place}: {text[:80]!r} is neither a built-in model nor a file.{nearest} "
+        "`jaxscale models` lists the names. Give any other model as the path of its config.json."
+    )

@@ -1,0 +1,1 @@
+"""The cost of collective operations, fitted to sweeps of message size."""

@@ -1,0 +1,241 @@
+"""The fitted cost of an all-reduce, for any size and layout."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import catalogue
+from jaxscale.core.catalogue.measured import is_measured
+from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
+from jaxscale.core.results import Result
+from jaxscale.core.units import MAX_DEVICES, format_bandwidth, parse_bandwidth, parse_whole, plural
+from jaxscale.fitting.allreduce import words
+from jaxscale.fitting.allreduce.curve import Curve, fit_curve, ring_factor
+from jaxscale.fitting.allreduce.extrapolation import layout_time
+from jaxscale.fitting.allreduce.sweeps import (
+    Sweep,
+    checked_rows,
+    compare_sweeps,
+    run_findings,
+    stored_sweep,
+)
+from jaxscale.fitting.allreduce.verdict import hardware_findings
+from jaxscale.fitting.allreduce.words import first_few, layout_name, run_name
+
+_SHARE_OF_RATING = 0.6  # a healthy fabric gives an all-reduce more of its rating than this
+
+
+class Latency(NamedTuple):
+    """Seconds for a whole all-reduce of the smallest message."""
+
+    intra_node: Estimate
+    inter_node: Estimate
+
+
+@dataclass(frozen=True)
+class CollectiveFit(Result):
+    """A curve for each layout measured, in ascending order, and the runs behind them.
+
+    Attributes:
+        measured_on: a name in the catalogue, in place of the accelerator that the sweeps name.
+    """
+
+    curves: tuple[Curve, ...]
+    sweeps: tuple[Sweep, ...]
+    devices_per_node: int | None
+    emulated: bool
+    warnings: tuple[str, ...]
+    measured_on: str | None = None
+
+    @property
+    def bandwidth(self) -> Bandwidth:
+        """The plateau of the largest layout inside a node, and of the largest across nodes."""
+        return Bandwidth(*(curve.plateau if curve else UNKNOWN for curve in self._largest))
+
+    @property
+    def latency(self) -> Latency:
+        """The latency of the same two layouts."""
+        return Latency(*(curve.latency if curve else UNKNOWN for curve in self._largest))
+
+    @property
+    def _largest(self) -> tuple[Curve | None, Curve | None]:
+        last = {curve.nodes > 1: curve for curve in self.curves}
+        return last.get(False), last.get(True)
+
+    def _alike(self, nodes: int) -> list[Curve]:
+        """The curves across nodes, or for one node those inside a node."""
+        return [curve for curve in self.curves if (curve.nodes > 1) == (nodes > 1)]
+
+    def allreduce_time(
+        self, size_bytes: ArrayLike, devices: ArrayLike, nodes: ArrayLike
+    ) -> np.ndarray:
+        """Seconds for one all-reduce. Arrays broadcast.
+
+        Warns with JaxscaleWarning where the answer rests on an assumption more than on the sweeps.
+
+        Raises:
+            InputError: for several nodes when only one was measured, which says nothing of them.
+        """
+        size, devices, nodes = _checked_layouts(size_bytes, devices, nodes)
+        seconds = np.zeros(size.shape)
+        cautions: dict[str, None] = {}
+        for count, spread in np.unique([devices.ravel(), nodes.ravel()], axis=1).T.tolist():
+            if count > 1:
+                here = (devices == count) & (nodes == spread)
+                cautions |= dict.fromkeys(self._cautions(size[here].max(), count, spread))
+                seconds[here] = layout_time(self.curves, size[here], count, spread, self.emulated)
+        for caution in cautions:
+            warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+        return seconds[()]
+
+    def _cautions(self, size: float, devices: int, nodes: int) -> list[str]:
+        alike = self._alike(nodes)
+        if nodes > 1 and not alike:
+            raise InputError(
+                f"nodes: {nodes}, but every all-reduce ran on one node, which says nothing of the "
+                "network. Add a sweep on two or more nodes."
+            )
+        if not alike:
+            return ["no all-reduce ran inside one node: its time is a bound, that across nodes."]
+        cautions, per_node = [], {curve.per_node for curve in alike}
+        if nodes > 2 and max(curve.nodes for curve in alike) == 2:
+            cautions.append("only two nodes were measured, and two flatter. Measure four or more.")
+        if nodes > 1 and len(per_node) == 1 and devices / nodes not in per_node:
+            cautions.append(
+                f"every sweep across nodes had {plural(alike[0].per_node, 'device')} a node. "
+                "With another number, bandwidth depends on the network cards, and is a guess."
+            )
+        if all(c.plateau.status != "measured" and size > 2 * c.sizes[-1] for c in alike):
+            cautions.append(
+                f"the sweep ended at {units.format_bytes(alike[-1].sizes[-1])}, before its "
+                "plateau, so larger messages may be quicker than predicted. Sweep to larger sizes."
+            )
+        return cautions
+
+    def sweeps_of(self, curve: Curve) -> list[Sweep]:
+        """The runs on the layout of `curve`."""
+        return [r for r in self.sweeps if (r.devices, r.nodes) == (curve.devices, curve.nodes)]
+
+    def findings(self, link: float | str | None = None) -> list[Finding]:
+        """What the sweeps show. `link` is one node's whole network rating, in one direction."""
+        rating = None if link is None else parse_bandwidth(link, "--link")
+        found = [*run_findings(self.sweeps), *hardware_findings(self, rating)]
+        across = self._largest[1]
+        if across is None:
+            return found
+        if max(curve.nodes for curve in self.curves) == 2:
+            least = across.bandwidth / ring_factor(across.devices)
+            found.append(words.two_nodes_flatter(across, least))
+        # Devices that were left idle may leave their network cards idle too.
+        used = min(across.per_node / (self.devices_per_node or across.per_node), 1)
+        reached = across.plateau.status == "measured"
+        if rating and reached and across.bandwidth < _SHARE_OF_RATING * rating * used:
+            found.append(words.below_link_rating(across, rating))
+        return found
+
+    def check_minimum(self, bandwidth: float | str) -> None:
+        """Raise JaxscaleError if a run on the fullest nodes measured stayed below `bandwidth`.
+
+        Partly filled nodes are not judged, because they may leave network cards idle.
+        """
+        least = parse_bandwidth(bandwidth, "--min-bandwidth")
+        slow = []
+        for curve in self.curves:
+            if any(other.per_node > curve.per_node for other in self._alike(curve.nodes)):
+                continue
+            if curve.bandwidth < least:
+                bound = "" if curve.plateau.status == "measured" else ", before its plateau"
+                slow.append(f"{format_bandwidth(curve.bandwidth)} for {layout_name(curve)}{bound}")
+                continue
+            slow += [
+                f"{format_bandwidth(run.bus_bandwidth)} in {run_name(run)}"
+                for run in self.sweeps_of(curve)
+                if run.slowness > 1 and run.bus_bandwidth < least
+            ]
+        if slow:
+            limit = format_bandwidth(least)
+            raise JaxscaleError(
+                f"bus bandwidth is below --min-bandwidth {limit}: {first_few(slow)}."
+            )
+
+    def _document(self) -> dict[str, Any]:
+        return {
+            "bandwidth": self.bandwidth,
+            "latency": self.latency,
+            "layouts": [curve.to_dict() for curve in self.curves],
+            "sweeps": self.sweeps,
+            "devices_per_node": self.devices_per_node,
+            "emulated": self.emulated,
+            "measured_on": self.measured_on,
+            "warnings": self.warnings,
+        }
+
+    @classmethod
+    def from_dict(cls, section: Mapping[str, Any]) -> "CollectiveFit":
+        """The fit that wrote `section`, without fitting again."""
+        try:
+            curves = tuple(map(Curve.from_dict, section["layouts"]))
+            sweeps = map(stored_sweep, section["sweeps"])
+            if not curves:
+                raise ValueError("no layouts")
+            settings = section["devices_per_node"], section["emulated"], tuple(section["warnings"])
+            fit = cls(curves, tuple(sweeps), *settings, section.get("measured_on"))
+            fit.findings()
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the stored all-reduce fit is damaged ({error!r}). Fit the logs again."
+            ) from None
+        return fit
+
+
+def fit_collectives(
+    table: pd.DataFrame, *, devices_per_node: int | None = None, measured_on: str | None = None
+) -> CollectiveFit:
+    """Fit the all-reduce rows of a collectives table.
+
+    `devices_per_node` places rows that do not give their nodes. `measured_on` names their hardware.
+    """
+    if devices_per_node is not None:
+        devices_per_node = parse_whole(devices_per_node, "--devices-per-node", MAX_DEVICES)
+    rows, notes = checked_rows(table, devices_per_node)
+    if rows["emulated"].nunique() > 1:
+        raise InputError("some all-reduces ran on emulated devices and some not. Fit them apart.")
+    curves: list[Curve] = []
+    sweeps: list[Sweep] = []
+    for _, layout in rows.groupby(["devices", "nodes"]):
+        runs = compare_sweeps(layout)
+        kept = layout[layout["sweep"].isin([key for key, run in runs.items() if run.fitted])]
+        sweeps += runs.values()
+        measured = kept["size_bytes"].to_numpy(), kept["time"].to_numpy()
+        curves.append(fit_curve(*measured, sweeps[-1].devices, sweeps[-1].nodes))
+    if short := [layout_name(curve) for curve in curves if curve.plateau.status != "measured"]:
+        notes.append(
+            f"bandwidth had not levelled off at the largest size for {first_few(short)}, so it is "
+            "a lower bound. Sweep to larger sizes."
+        )
+    emulated = bool(rows["emulated"].any())
+    node = None if measured_on is None else catalogue().find(measured_on, "--measured-on")
+    # A stored benchmark describes this machine, and so cannot say what is usual.
+    listed = node.name if node and not is_measured(measured_on) else None
+    return CollectiveFit(
+        tuple(curves), tuple(sweeps), devices_per_node, emulated, tuple(notes), listed
+    )
+
+
+def _checked_layouts(*arguments: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    try:
+        size, devices, nodes = np.broadcast_arrays(*(np.asarray(a, float) for a in arguments))
+    except (TypeError, ValueError):
+        raise InputError("size_bytes, devices and nodes must be numbers that broadcast.") from None
+    if not (usable := np.isfinite(size) & (size >= 0)).all():
+        raise InputError(f"size_bytes: {size[~usable][0]:g} cannot be used. Give zero or more.")
+    for count, spread in np.unique([devices.ravel(), nodes.ravel()], axis=1).T.tolist():
+        parse_whole(spread, "nodes", parse_whole(count, "devices", MAX_DEVICES))
+    return size, devices.astype(int), nodes.astype(int)

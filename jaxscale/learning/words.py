@@ -1,0 +1,129 @@
+"""Sentences about a scaled learning rate, and about the critical batch."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from jaxscale.core.evidence import Estimate
+from jaxscale.core.units import format_number
+from jaxscale.report.text import describe
+
+if TYPE_CHECKING:
+    from jaxscale.learning import CriticalBatchResult, ScaledSchedule
+
+# The largest batch at which Goyal et al. 2017 kept ResNet-50's accuracy, and Llama 3 405B's last.
+_RULE_OF_THUMB = {"samples": 8192, "tokens": 2**24}
+_POOR_FIT = 0.15
+_MUON = (
+    "No rule is established for Muon. For Scion, which updates hidden layers as Muon does, the "
+    "best rate grew as the batch to the power 0.62 in small models (Filatov et al. 2025), which is "
+    "close to the square root. Check with a short sweep. --base-lr must have been tuned with the "
+    "same Muon: implementations scale its update differently, and an AdamW rate carries over only "
+    "to those that match AdamW's update size (Liu et al. 2025)."
+)
+
+# What a forecast assumes of a critical batch, by the status of its Estimate.
+CRITICAL_BATCH_ASSUMPTIONS = {
+    "assumed": "the critical batch was typed, so it is taken as exact",
+    "measured": "the critical batch was fitted, and its uncertainty is included",
+    "lower_bound": "only a lower bound on the critical batch is known. Past the largest batch "
+    "measured, steps rest on a prior that spreads far above that bound",
+    "upper_bound": "only an upper bound on the critical batch is known. Under the smallest batch "
+    "measured, steps rest on a prior that spreads far below that bound",
+}
+
+
+def warmup_reason(schedule: "ScaledSchedule") -> str:
+    """Why the warmup has its length."""
+    if schedule.warmup_basis == "given":
+        return "As given."
+    why = "Early in training the loss is sharply curved, and the full rate can diverge."
+    if schedule.warmup_basis == "short_run":
+        return f"{why} The run is short, so it takes a tenth of the {schedule.total_steps:,} steps."
+    why += " The length is a rule of thumb: it outlasts that phase in most recipes."
+    if schedule.total_steps is None:
+        why += " For a run under 20,000 steps, give its length to shorten it."
+    return why
+
+
+def batch_warnings(batch: int, critical: Estimate | None, unit: str) -> Iterator[str]:
+    """Where the batch is past the critical batch, or may be."""
+    subject = f"A global batch of {batch:,} {unit}"
+    if critical is None or critical.value is None:
+        if batch > _RULE_OF_THUMB[unit]:
+            yield (
+                f"{subject} is past {_RULE_OF_THUMB[unit]:,}, where scaling the rate may "
+                "stop working. That is a rule of thumb, and your critical batch may be far from "
+                "it: measure it with `jaxscale critical-batch`, and give --critical-batch."
+            )
+    elif batch > critical.value and critical.status != "lower_bound":
+        limit, about = ("at most ", "at least") if critical.low is None else ("", "about")
+        yield (
+            f"{subject} is past the critical batch of {limit}{format_number(critical.value)}. It "
+            f"needs {about} {format_number(1 + batch / critical.value)} times the samples of a "
+            "small batch, and a larger one saves few steps."
+        )
+    elif batch > (critical.low or 0):
+        yield (
+            f"{subject} may be past the critical batch, which is only known to be "
+            f"{describe(critical._asdict())}. Try a short run at this batch first."
+        )
+
+
+def rule_warnings(schedule: "ScaledSchedule", default_rule: str) -> Iterator[str]:
+    """Where the rule is in doubt, or one with a better claim to apply gives a much lower rate."""
+    if schedule.optimizer == "muon":
+        yield _MUON
+    rate, square_root, noise = schedule.learning_rate, *map(schedule.rates.get, ("sqrt", "noise"))
+    if noise is not None and rate > 2 * noise:
+        yield (
+            f"The {schedule.rule} rule gives {format_number(rate / noise)} times the noise-aware "
+            f"rate, and may diverge. --rule noise gives {format_number(noise)}."
+        )
+    elif schedule.rule == "noise" and default_rule == "sqrt" and square_root and rate > square_root:
+        yield (
+            "The noise-aware rule is derived for SGD. With this optimiser it may overshoot: the "
+            f"square root gives {format_number(square_root)}."
+        )
+
+
+def next_run(fit: "CriticalBatchResult") -> str | None:
+    """What to measure next, where the critical batch is not pinned down."""
+    critical, (smallest, largest) = fit.critical_batch, fit.runs.global_batch.agg(["min", "max"])
+    larger = f"Train to the same target at a batch of {format_number(4 * largest)}."
+    smaller = f"Train to the same target at a batch of {format_number(max(smallest // 4, 1))}."
+    if critical.status == "upper_bound":
+        return f"A larger batch saved these runs too few steps to tell from none. {smaller}"
+    if critical.status == "lower_bound":
+        return f"These runs cannot be told from perfect scaling, which has no limit. {larger}"
+    if critical.value is None:
+        return f"These batches are too close together, or their steps too noisy, to tell. {larger}"
+    if critical.value > largest:
+        return f"The critical batch lies past every run, so it rests on the law's shape. {larger}"
+    if critical.value < smallest and smallest > 1:
+        return f"The critical batch lies below every run, so it rests on the law's shape. {smaller}"
+    return None
+
+
+def misfit_warnings(residual: float, extra_steps: float) -> Iterator[str]:
+    """Where the runs miss the law. `extra_steps` is the largest batch's share over the fewest."""
+    if extra_steps > max(_POOR_FIT, residual):
+        yield (
+            f"The largest batch took {extra_steps:.0%} more steps than a smaller one, which the "
+            "law cannot follow. Tune its learning rate and warmup again, or stay below it."
+        )
+    if residual > _POOR_FIT:
+        yield (
+            f"The runs stray {residual:.0%} from the law. Check that they share one model and one "
+            "target, and that the learning rate was tuned at each batch."
+        )
+
+
+def extrapolation_warnings(batches: Iterable[float], largest: float) -> Iterator[str]:
+    """Where a predicted batch is far past the largest measured."""
+    batch = max(batches, default=0)
+    if batch > 4 * largest:
+        yield (
+            f"A batch of {format_number(batch)} is {format_number(batch / largest)} times the "
+            "largest measured. The law assumes that a well-tuned run still converges there, and "
+            "often none does: try it before you rely on it."
+        )

@@ -1,0 +1,1 @@
+"""Measurements on real devices. They write files that `readers` read."""

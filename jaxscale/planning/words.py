@@ -1,0 +1,128 @@
+"""What is said of a plan and its choices, in words. A choice is as it stands in the document."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from jaxscale.core.errors import flag
+from jaxscale.core.units import format_bytes, format_count, format_duration, format_number, plural
+
+Document = Mapping[str, Any]
+_DEGREES = {
+    "tensor_parallel": "tensor parallel",
+    "pipeline_parallel": "pipeline parallel",
+    "virtual_stages": "virtual stages",
+    "context_parallel": "context parallel",
+    "expert_parallel": "expert parallel",
+}
+_OWN_FLAGS = (
+    "devices", "tensor_parallel", "pipeline_parallel", "virtual_stages", "context_parallel",
+    "expert_parallel", "sharding", "shard_size", "recompute", "precision", "framework",
+    "sequence_length", "global_batch", "batch_per_device",
+)  # fmt: skip
+_SHARDINGS = {"zero1": "ZeRO-1", "zero2": "ZeRO-2", "fsdp": "FSDP"}
+_PROVIDERS = {"aws": "AWS", "gcp": "Google Cloud", "oci": "Oracle", "ibm": "IBM Cloud"}
+_REMEDIES = {
+    "shard_group": "Hybrid sharding: shard within smaller groups, and all-reduce between them",
+    "zero1": "ZeRO-1: keep the weights whole, and exchange once a step",
+    "micro_batch": "Twice the micro-batch, if its activations fit",
+}
+
+
+def offer_in_words(name: str) -> str:
+    """An offer's name as it reads in a sentence."""
+    return "the measured cluster" if name == "measured" else name
+
+
+def money(amount: float, currency: str | None) -> str:
+    """An amount to three figures, which is more than any plan knows.
+
+    >>> money(4_816_203, "USD"), money(37.25, "$"), money(1200, None)
+    ('4.82M USD', '$37.2', '1,200')
+    """
+    rounded = float(f"{amount:.3g}")
+    number = format_count(rounded) if rounded >= 1e6 else format_number(rounded)
+    if currency in ("$", "€", "£", "¥"):
+        return f"{currency}{number}"
+    return f"{number} {currency}" if currency else number
+
+
+def seller(choice: Document) -> str:
+    """The cloud of a catalogue's node, or else the offer's own name."""
+    provider = choice.get("provider")
+    return _PROVIDERS.get(provider, provider.capitalize()) if provider else choice["offer"]
+
+
+def hardware_in_words(choice: Document) -> str:
+    """The devices, and the nodes that hold them."""
+    nodes = f"{plural(choice['nodes'], 'node')} of {offer_in_words(choice['offer'])}"
+    devices, kind = choice["devices"], choice.get("accelerator")
+    if kind is None or kind == choice["offer"]:
+        return f"{nodes} ({plural(devices, 'device')})"
+    cloud = f" at {seller(choice)}" if choice.get("provider") else ""
+    return f"{devices:,} x {kind}{cloud} ({nodes})"
+
+
+def layout_in_words(choice: Document) -> str:
+    """The degrees that are not 1, the sharding, the recompute and the batch."""
+    parts = [f"{label} {choice[key]}" for key, label in _DEGREES.items() if (choice[key] or 1) > 1]
+    if sharding := _SHARDINGS.get(choice["sharding"]):
+        hybrid = choice["shard_size"] < choice["devices"]
+        parts.append(f"{sharding} in groups of {choice['shard_size']:,}" if hybrid else sharding)
+    if choice["recompute"] not in (None, "none"):
+        parts.append(f"{choice['recompute']} recompute")
+    if choice["batch_per_device"] is not None:
+        parts.append(
+            f"batch {choice['batch_per_device']:g}, accumulation {choice['accumulation']:g}"
+        )
+    return ", ".join(parts) or "as measured"
+
+
+def layout_as_flags(choice: Document) -> str:
+    """A transformer's layout, as `estimate` and `predict` take it."""
+    parts = ["--flash-attention" if choice["flash_attention"] else "--no-flash-attention"]
+    if choice["tensor_parallel"] > 1:
+        parts.append(
+            flag("sequence_parallel" if choice["sequence_parallel"] else "no_sequence_parallel")
+        )
+    given = [name for name in _OWN_FLAGS if choice[name] is not None]
+    return shlex.join(
+        [*(part for name in given for part in (flag(name), str(choice[name]))), *parts]
+    )
+
+
+def failures(cost: Document, seconds: float, goodput: float) -> str:
+    """What failures take from a run of `seconds` at `goodput`, or would take."""
+    kept = cost["goodput"]
+    facts = (
+        f"a stop about every {format_duration(cost['job_mtbf'])}, and a checkpoint every "
+        f"{format_duration(cost['checkpoint_interval'])}"
+    )
+    share = f"{kept['value']:.1%}"
+    if kept["high"] - kept["low"] > 5e-4:
+        share += f" ({kept['low']:.1%} to {kept['high']:.1%})"
+    if cost["counted"]:
+        return f"Counted: {facts}. That leaves {share} of the time for training."
+    if goodput < 1:
+        return f"--goodput stands in for them. With {facts}, they alone would leave {share}."
+    added = 1 / kept["value"] - 1
+    return (
+        f"Not counted. With {facts}, they would add {added:.1%}, or "
+        f"{format_duration(added * seconds)}. --mtbf 35000h counts them."
+    )
+
+
+def remedy(found: Document) -> str:
+    """One remedy, with what it asks of memory."""
+    state = f"; {format_bytes(found['state'])} of state a device" if found["state"] else ""
+    return f"{_REMEDIES[found['change']]} ({found['flags']}{state})."
+
+
+def trial(run: Document, currency: str | None) -> str:
+    """One short run, its cost, and what it settles."""
+    whose = "the pick's" if run["of_pick"] else "that rival's"
+    return (
+        f"{hardware_in_words(run)}: {layout_in_words(run)}. About {format_duration(run['time'])} "
+        f"and {money(run['cost'], currency)}. It should narrow {whose} range by "
+        f"{run['narrowing']:.0%}."
+    )

@@ -1,1 +1,0 @@
-"""Sentences, made from typed facts: one module a topic. Nothing parses them back."""
