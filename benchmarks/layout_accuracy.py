@@ -20,7 +20,8 @@ import numpy as np
 import pandas as pd
 from learn_layout_priors import RUNS, learn, load_sources, outcomes_of, rows_of
 
-from jaxscale.fitting.transformer import Calibration, Rows, calibrate, prior
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import Calibration, calibrate, prior
 from jaxscale.fitting.transformer.priors import LayoutPriors, generation
 
 SHOWN, SEEDS = (1, 4), 3

@@ -16,8 +16,9 @@ from learn_layout_priors import RUNS
 from published import Series, all_series, cuts
 
 import jaxscale
-from jaxscale.core.tables import SHAPE_COLUMNS
-from jaxscale.fitting.transformer import Rows, calibrate, describe
+from jaxscale.core.columns import SHAPE_COLUMNS
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import calibrate, describe
 from jaxscale.fitting.transformer.priors import LayoutPriors
 
 # For each source of series: the source of layouts that gives its shapes, and its accelerator.

@@ -18,7 +18,8 @@ from jaxscale import laws
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
-from jaxscale.fitting.transformer import Rows, prior
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import prior
 
 ESTIMATE = (
     "-m jaxscale estimate --model llama-3.1-8b --hardware H100 --devices 64 "

@@ -18,9 +18,11 @@ import numpy as np
 import pandas as pd
 
 from jaxscale import readers
+from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.storage import plain
+from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling import regimes as job_regimes
-from jaxscale.fitting.transformer import Rows, describe, residual
+from jaxscale.fitting.transformer import describe, residual
 from jaxscale.fitting.transformer.calibration import Outcomes, memory_evidence, time_evidence
 from jaxscale.fitting.transformer.conditioning import (
     Conditioned,
@@ -30,7 +32,6 @@ from jaxscale.fitting.transformer.conditioning import (
     find_mode,
 )
 from jaxscale.fitting.transformer.coordinates import MEMORY, TIME, LawCoordinates
-from jaxscale.fitting.transformer.frameworks import FRAMEWORKS, habits
 from jaxscale.fitting.transformer.priors import (
     Belief,
     Effect,
@@ -47,8 +48,6 @@ ROUNDS, RUNS_PER_SOURCE = 2, 64
 STARTING_WEIGHT = 6
 # Of a framework's or an accelerator's spread, this share differs again from site to site.
 LOCAL_SHARE = 0.45
-# What is left of a framework's spread in a coefficient that its source code states.
-STATED_SHARE = 0.35
 # An accelerator that no run used adds this much to the spread of the log of step time.
 UNMEASURED = {"same generation": 0.06, "other": 0.15}
 # (chance, misfit, breadth): a cluster that follows the law, one that does less so, a broken one.
@@ -112,12 +111,6 @@ def starting_regimes(space: LawCoordinates) -> Regimes:
     return Regimes(table[0] / table[0].sum(), *table[1:])
 
 
-def framework_spread(space: LawCoordinates, name: str) -> np.ndarray:
-    """The spread of what a framework adds, before any of its runs are seen."""
-    stated = np.isin(space.names, [*habits(name).memory] if space is MEMORY else [])
-    return space.spread("framework") * np.where(stated, STATED_SHARE, 1)
-
-
 def starting_belief(space: LawCoordinates) -> Belief:
     """The prior before anything is learned."""
     mean = space.usual("")
@@ -125,7 +118,7 @@ def starting_belief(space: LawCoordinates) -> Belief:
         mean=mean,
         site=np.diag(space.spread("site")),
         frameworks={
-            name: Effect(space.usual(name) - mean, framework_spread(space, name))
+            name: Effect(space.usual(name) - mean, space.framework_spread(name))
             for name in ("", *FRAMEWORKS)
         },
         accelerators={"": Effect(0 * mean, space.spread("accelerator"))},
@@ -143,7 +136,7 @@ def common_effects(
     for framework, accelerator in sorted(setups):
         spreads["accelerator", generation(accelerator)] = space.spread("accelerator")
         if framework in FRAMEWORKS:
-            spreads["framework", framework] = framework_spread(space, framework)
+            spreads["framework", framework] = space.framework_spread(framework)
     free = np.concatenate([*spreads.values()]) > 0
     precision, pull = np.eye(free.sum()), np.zeros(free.sum())
     for rows, fit in fits:

@@ -23,15 +23,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxscale import Model, laws
-from jaxscale.planning.basis import basis_of
+from jaxscale.fitting.transformer import without_runs
 from jaxscale.planning.goals import Goal
 from jaxscale.planning.limits import parse_limits
-from jaxscale.planning.market import Prices
-from jaxscale.planning.relaxation import screen, sketch_of
+from jaxscale.planning.market import Market
+from jaxscale.planning.prices import Prices
+from jaxscale.planning.relaxation import screen, surrogate_of
 from jaxscale.planning.reliability import parse_reliability
 from jaxscale.planning.search import Search
 from jaxscale.planning.space import COLUMN, as_rows
-from jaxscale.planning.transformer_market import TransformerMarket
 from jaxscale.planning.workload import parse_workload
 
 MODELS = (
@@ -73,13 +73,11 @@ def random_market(rng, small):
     batches = dict.fromkeys(("batch_per_device", "accumulation", "max_batch_per_device"))
     columns = {"model": model, "sequence_length": length, "framework": framework}
     limits = parse_limits(
-        batches | {"global_batch": batch}, devices if held else None, most_nodes, None, columns
+        batches | {"global_batch": batch}, devices if held else None, most_nodes, columns
     )
     reliability = parse_reliability(None, None, None, None, by_default=True)
     work = partial(parse_workload, None, 1e12, None, None, reliability)
-    market = TransformerMarket(
-        basis_of(None, None, None), limits, Prices(None, None, nodes), work, None
-    )
+    market = Market(without_runs(), limits, Prices(None, None, nodes), work)
     return market, devices, f"{model}, {batch} x {length}, {'+'.join(nodes)}, {framework}"
 
 
@@ -90,9 +88,9 @@ def random_goal(rng, market, devices):
         return Goal(confidence=confidence)
     first = market.candidates[0]
     seconds = (
-        6e12 * market.model.active_params / (devices * first.cluster.flops * rng.uniform(0.1, 0.3))
+        6e12 * first.model.active_params / (devices * first.cluster.flops * rng.uniform(0.1, 0.3))
     )
-    seconds *= 1 + market.sequence_length / (10 * market.model.hidden)
+    seconds *= 1 + market.sequence_length / (10 * first.model.hidden)
     if rng.random() < 0.7:
         return Goal(deadline=seconds, confidence=confidence)
     nodes = devices / first.offer.devices_per_node
@@ -102,7 +100,7 @@ def random_goal(rng, market, devices):
 def with_enough_devices(candidate, market, goal, pick):
     """The space, less the sizes that would lose to `pick` even at the devices' full peak."""
     meshes, tokens = candidate.space.meshes, market.work.samples * market.sequence_length
-    flops = tokens * laws.flops_per_token(market.model, market.sequence_length)
+    flops = tokens * laws.flops_per_token(candidate.model, market.sequence_length)
     least = flops / (meshes[:, COLUMN["devices"]] * candidate.cluster.flops)
     longest = goal.deadline if goal.cheapest else pick.time_at_confidence
     return replace(candidate.space, meshes=meshes[(least <= longest) | (not goal.met_by(pick))])
@@ -116,15 +114,15 @@ def exhaustively(market, goal, known):
         space = with_enough_devices(candidate, market, goal, search.leaders()[0])
         if not len(space.meshes):
             continue
-        rows, sketch = space.every_layout(), sketch_of(candidate, market.work, goal)
+        rows, surrogate = space.every_layout(), surrogate_of(candidate, market.work, goal)
         count += len(rows)
-        screened, waiting = np.exp(screen(sketch, rows)), np.ones(len(rows), bool)
+        screened, waiting = np.exp(screen(surrogate, rows)), np.ones(len(rows), bool)
         rent = rows[:, COLUMN["nodes"]] * candidate.price_per_second
         search.judge(offer, rows[rng.choice(len(rows), 16)])
         while True:
             seen = [one for one in search.options.values() if one.offer == offer]
             judged = np.array([(one.memory_share, one.time_at_confidence) for one in seen])
-            ratios = judged / np.exp(screen(sketch, as_rows([one.layout for one in seen])))
+            ratios = judged / np.exp(screen(surrogate, as_rows([one.layout for one in seen])))
             # Layouts that are far too full say nothing of those that could win.
             near = judged[:, 0] < 2 * max(judged[:, 0].min(), 1)
             memory, time = (screened * ratios[near].min(axis=0)).T

@@ -17,11 +17,12 @@ import numpy as np
 from jaxscale import Cluster, Layout, Model
 from jaxscale.core.catalogue.hardware import Offer
 from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.divisors import divisors
 from jaxscale.fitting.scaling.evaluation import DRAWS, over_draws
 from jaxscale.planning.goals import Candidate, Goal
 from jaxscale.planning.relaxation import few_of
 from jaxscale.planning.search import Search
-from jaxscale.planning.space import LayoutSpace, Setting, as_rows, divisors
+from jaxscale.planning.space import LayoutSpace, Setting, as_rows
 from jaxscale.planning.workload import NO_CRITICAL_BATCH, Workload
 
 MODES = ("measured batch", "global batch", "critical batch")
@@ -91,7 +92,7 @@ def random_problem(seed, mode=None, offers=None, max_nodes=None, batch=None):
     batch = batch or int(rng.choice([8, 12, 16, 32]))
     max_nodes = max_nodes or int(rng.choice([16, 32, 64] if mode == MODES[2] else [64, 256, 1024]))
     global_batch = int(rng.choice([512, 960, 1024, 1536, 2304, 4096, 6720, 8192, 15360]))
-    splits = divisors(global_batch)
+    splits = np.array(divisors(global_batch))
     settings = {
         MODES[0]: {},
         MODES[1]: {"batch_per_device": splits[splits <= batch]},

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxscale.analysis.description import describe
 from jaxscale.fitting.scaling import Job, Runs
 from jaxscale.fitting.scaling.completion import complete
-from jaxscale.fitting.scaling.job import parse_facts
 
 DATA = Path(__file__).parent.parent / "data"
 _FACTS = (
@@ -34,7 +34,7 @@ class Series(NamedTuple):
 
     def completed(self) -> tuple[Job, Runs]:
         """The series as the fitting code takes it."""
-        return complete(self.runs, parse_facts(**self.keywords))
+        return complete(self.runs, describe(**self.keywords).facts)
 
 
 def all_series(folder: Path = DATA) -> list[Series]:

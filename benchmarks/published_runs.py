@@ -11,8 +11,8 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from jaxscale.analysis.transformers.requests import make_request
-from jaxscale.fitting.transformer import prior
+from jaxscale.fitting.request import request
+from jaxscale.fitting.transformer import prior, without_runs
 from jaxscale.planning.reliability import goodput_draws, parse_reliability
 
 A100 = {"accelerator": "A100 80GB", "precision": "bf16", "sequence_length": 4096}
@@ -62,7 +62,7 @@ RUNS = {
 
 def device_hours(tokens, columns):
     """The 5%, 50% and 95% quantiles."""
-    rows = make_request(pd.DataFrame([columns]), {}).rows
+    rows = request(without_runs(), pd.DataFrame([columns]))
     layout, failures = rows.layout, parse_reliability(None, None, None, None, True).draws
     steps = tokens / (layout.global_batch * layout.sequence_length)
     seconds = steps * prior().time_draws(rows)[0] / goodput_draws(failures, layout.devices)[0][0]

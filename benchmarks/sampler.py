@@ -20,12 +20,13 @@ from published import Series, all_series, cuts, thinned
 
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.numerics import host_float64
-from jaxscale.fitting.scaling import fit_training, inference, posterior
+from jaxscale.fitting.request import request
+from jaxscale.fitting.scaling import fit_training, inference, solver
 from jaxscale.fitting.scaling.coordinates import DRIFT, heavy_tailed
 from jaxscale.fitting.scaling.knees import with_unseen_drift
-from jaxscale.fitting.scaling.layouts import complete_layouts
 from jaxscale.fitting.scaling.observations import prepare
 from jaxscale.fitting.scaling.priors import learned_priors
+from jaxscale.fitting.scaling.trend import Trend
 
 # Each block of the fit's chains becomes one chain, which gives this many sets of draws.
 SETS, WARMUP, STEP_SIZE = 8, 16, 0.25
@@ -38,11 +39,11 @@ def _chain(key: jax.Array, centre: jax.Array, root: jax.Array, *fixed: object) -
 
     @jax.custom_jvp
     def loss(position: jax.Array) -> jax.Array:
-        return posterior.loss(position, *fixed)
+        return solver.loss(position, *fixed)
 
     @loss.defjvp
     def _(primals: tuple, tangents: tuple) -> tuple:
-        here = posterior.expand(primals[0], *fixed)
+        here = solver.expand(primals[0], *fixed)
         return here.value, here.gradient @ tangents[0]
 
     ones = jnp.ones_like(centre)
@@ -66,7 +67,7 @@ def reference_draws(series: Series) -> tuple[list[Coefficients], float]:
     regimes, modes, chances = inference.search(job, runs, problem, learned_priors())
     coordinates, drift, accepted = [], [], []
     for block, index in enumerate(inference.block_regimes(chances)):
-        regime = posterior.Regime(*(field[index] for field in regimes))
+        regime = solver.Regime(*(field[index] for field in regimes))
         mode = modes.position[index], modes.root[index]
         with host_float64():
             found = _chain(jax.random.key(block), *mode, regime, problem.scales, problem.data)
@@ -82,7 +83,9 @@ def reference_draws(series: Series) -> tuple[list[Coefficients], float]:
 def compare(series: Series) -> pd.DataFrame:
     """The fit's median and bounds against the reference's, a row for each distance."""
     fit, (sets, accepted) = fit_training(*series.completed()), reference_draws(series)
-    layouts = complete_layouts(fit, devices=fit.runs.devices.max() * np.array([2, 8]))
+    layouts = request(
+        Trend(fit, series.runs), devices=fit.runs.devices.max() * np.array([2, 8])
+    ).layout
     luck = fit.noise * inference.run_noise()
     long = [fit.over_draws(layouts, inference.with_run_noise(one, luck)).total for one in sets]
     ours, theirs = (

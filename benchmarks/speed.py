@@ -31,7 +31,7 @@ from scipy import optimize
 
 import jaxscale
 from jaxscale.core.numerics import host_float64
-from jaxscale.fitting.scaling import inference, posterior
+from jaxscale.fitting.scaling import inference, solver
 from jaxscale.fitting.scaling.observations import prepare
 from jaxscale.fitting.scaling.priors import learned_priors
 
@@ -123,14 +123,14 @@ def fit(flags: argparse.Namespace) -> None:
 
 @jax.jit
 def _expansion(position: np.ndarray, *fixed: object) -> tuple:
-    return posterior.expand(position, *fixed)[:3]
+    return solver.expand(position, *fixed)[:3]
 
 
 def _scipy_losses(starts, regimes, scales, data, steps, tolerance) -> np.ndarray:
     """What `find_modes` reaches, by SciPy's Newton method with the same compiled derivatives."""
     losses, shared = np.full(len(starts), np.inf), jax.device_put((scales, data))
     for index in np.flatnonzero(steps > 0):
-        regime = jax.device_put(posterior.Regime(*(field[index] for field in regimes)))
+        regime = jax.device_put(solver.Regime(*(field[index] for field in regimes)))
         last = {}
 
         def value_and_gradient(position, regime=regime, last=last):
@@ -164,12 +164,12 @@ def many(flags: argparse.Namespace) -> None:
 
     jobs = [Series("", "", runs, {"params": 1e8}).completed() for runs in tables]
 
-    def search(job: tuple) -> posterior.Mode:
+    def search(job: tuple) -> solver.Mode:
         return inference.search(*job, prepare(*job, None), learned_priors())[1]
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         ours = seconds(lambda: list(pool.map(search, jobs)))
-    with mock.patch.object(posterior, "find_modes", wraps=posterior.find_modes) as calls:
+    with mock.patch.object(solver, "find_modes", wraps=solver.find_modes) as calls:
         losses, found = np.array([search(job).loss for job in jobs]), []
     with host_float64():
         _scipy_losses(*calls.call_args.args)

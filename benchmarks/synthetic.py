@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 import jaxscale
-from jaxscale.diagnosis.next_run import candidates, next_run
+from jaxscale.diagnosis import next_run
+from jaxscale.fitting.request import request
 from jaxscale.fitting.scaling.evaluation import take
-from jaxscale.fitting.scaling.layouts import complete_layouts
 
 
 class Truth(NamedTuple):
@@ -150,9 +150,10 @@ def next_runs(law: str, jobs: int) -> pd.DataFrame:
             return 100 * np.abs(np.log([row.high / row.low, row.throughput / real]))
 
         result = truth.fit(runs)
-        asked = complete_layouts(result.training, devices=target)
-        advice, options = next_run(result.training, asked), candidates(result.training, asked)
-        any_run = take(options, random.integers(len(options.devices)))
+        fit = result.posterior
+        asked = request(fit, devices=target)
+        advice, options = next_run.next_runs(fit, asked)[0], next_run.candidates(fit, asked)
+        any_run = take(options.layout, random.integers(len(options)))
         for name, run in (("suggested", advice), ("random", any_run)):
             layout = run.devices, run.batch_per_device, run.accumulation
             more = pd.concat([runs, truth.measure(random, *layout)], ignore_index=True)

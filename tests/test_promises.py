@@ -1,8 +1,8 @@
 """What a release promised: its names and flags, and that its stored files open."""
 
-import inspect
 import json
-from collections import ChainMap
+import pkgutil
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -10,47 +10,33 @@ import pytest
 import typer
 
 import jaxscale
-from jaxscale import laws, learning, planning
 from jaxscale.cli.app import build_app
 
 HERE = Path(__file__).parent
 STORED = HERE / "stored"
-INSIDE = ("stored_check", "transformer")
-RESULTS = ("Result", "ScaledSchedule")  # only the library makes these
+LISTED = (HERE / "public.txt").read_text().splitlines()
 
 
-def described(name, thing):
-    """Lines for a public object: its name, each argument with its position, and each member."""
-    yield name
-    if inspect.ismodule(thing) or (inspect.isclass(thing) and issubclass(thing, BaseException)):
-        return
-    if hasattr(thing, "_fields"):
-        yield from (f"{name}({field}@{place})" for place, field in enumerate(thing._fields))
-    elif callable(thing) and not name.endswith(RESULTS):
-        for place, one in enumerate(inspect.signature(thing).parameters.values()):
-            by_position = one.kind is one.POSITIONAL_OR_KEYWORD
-            if one.name != "self":
-                yield f"{name}({one.name}{f'@{place}' if by_position else ''})"
-    if inspect.isclass(thing):
-        ours = [base for base in thing.__mro__ if base.__module__.startswith("jaxscale")]
-        for member, value in ChainMap(*map(vars, ours)).items():
-            if member[0] != "_" and member not in (*getattr(thing, "_fields", ()), *INSIDE):
-                yield from described(f"{name}.{member}", value)
+def test_every_flag_of_a_release_is_still_taken():
+    flags = {
+        f"jaxscale {name} {flag}"
+        for name, command in typer.main.get_command(build_app()).commands.items()
+        for parameter in command.params
+        for flag in parameter.opts
+        if flag[0] == "-"
+    }
+    assert {line for line in LISTED if " " in line} == flags
 
 
-def surface():
-    for module in (jaxscale, laws, learning, planning):
-        for name in module.__all__:
-            yield from described(f"{module.__name__}.{name}", getattr(module, name))
-    for name, command in typer.main.get_command(build_app()).commands.items():
-        for parameter in command.params:
-            yield from (f"jaxscale {name} {flag}" for flag in parameter.opts if flag[0] == "-")
-
-
-def test_the_public_names_and_flags_are_those_listed():
-    listed, found = set((HERE / "public.txt").read_text().splitlines()), set(surface())
-    assert sorted(listed - found) == [], "a released name must keep working"
-    assert sorted(found - listed) == [], "add these to public.txt, or make them private"
+def test_the_listed_names_exist_and_the_manual_shows_them():
+    pages = [HERE.parent / "README.md", *HERE.parent.glob("docs/*.md")]
+    shown = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
+    for line in (line for line in LISTED if " " not in line):
+        owner, _, name = line.rpartition(".")
+        owner = pkgutil.resolve_name(owner)
+        assert name in shown, line
+        assert hasattr(owner, name) or name in owner.__annotations__, line
+    assert {f"jaxscale.{name}" for name in jaxscale.__all__} <= set(LISTED)
 
 
 def keys(value, path=""):

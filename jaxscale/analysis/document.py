@@ -2,81 +2,117 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxscale.analysis import words
-from jaxscale.analysis.transformers import predictions
-from jaxscale.analysis.transformers.fit import TransformerFit
+from jaxscale.core.columns import SIZES
+from jaxscale.diagnosis import next_run
 from jaxscale.diagnosis.checks import check_amdahl, other_reading
-from jaxscale.diagnosis.next_run import next_run
+from jaxscale.diagnosis.utilisation import Standing
+from jaxscale.fitting import prediction
+from jaxscale.fitting.blanks import Columns
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import request
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.rules import splits_evenly
 from jaxscale.fitting.scaling import TrainingFit, packing, summaries
-from jaxscale.fitting.scaling.layouts import complete_layouts
-from jaxscale.fitting.scaling.prediction import cautions, predicted_columns
+from jaxscale.fitting.scaling.reference import curve_rows
+from jaxscale.fitting.transformer import TransformerFit, figures
+from jaxscale.fitting.transformer import packing as transformer_packing
+from jaxscale.fitting.transformer.fit import timed
+from jaxscale.fitting.transformer.utilisation import converted_mfu, mfu
 
 FORMAT = "jaxscale.fit"
-_FOR_MEMORY = ("sharding", "recompute", "batch_per_device", "sequence_length", "device_memory")
 WITHOUT_TRAINING: dict[str, Any] = {
-    "amdahl": None,
-    "bandwidth_by_layout": [],
-    "predictions": [],
-    "next_run": None,
-    "other_reading": None,
-    "assumptions": [],
-    "warnings": [],
-    "converged": True,
-    "job": None,
+    **dict.fromkeys(("amdahl", "next_run", "other_reading", "job", "model", "transformer")),
+    **dict.fromkeys(("bandwidth_by_layout", "predictions", "assumptions", "warnings"), ()),
+    **dict.fromkeys(("measured", "curve"), ()),
     "parameters": {},
-    "measured": [],
-    "curve": [],
-    "model": None,
-    "transformer": None,
 }
+_MOST_SIZES = 64
 
 
-def timed(table: pd.DataFrame) -> pd.DataFrame:
-    """The runs that have a rate or a step time. Others have a peak memory, or ran out of it."""
-    if "status" not in table and "memory" not in table:
-        return table
-    return table[table.reindex(columns=["throughput", "step_time"]).notna().any(axis=1)]
+def prediction_sections(posterior: Posterior, rows: Rows, changed: bool) -> dict[str, Any]:
+    """The predictions, and what to weigh beside them. `changed` rows are of another layout."""
+    largest, runs = rows.take(int(rows.layout.devices.argmax())), posterior.runs
+    notes = posterior.assumptions(runs) + (posterior.assumptions(rows) if changed else [])
+    described = [
+        run._asdict() | {"message": next_run.in_words(run, runs.layout.accumulation.max() > 1)}
+        for run in next_run.next_runs(posterior, largest)[:1]
+    ]
+    return {
+        "predictions": pd.DataFrame(prediction.predict(posterior, rows)),
+        "next_run": described[0] if described else None,
+        "assumptions": list(dict.fromkeys(notes)),
+        "warnings": prediction.cautions(posterior, rows),
+    }
 
 
-def _run_rows(fit: TrainingFit, table: pd.DataFrame) -> pd.DataFrame:
-    fitted = summaries.run_rows(fit, timed(table))
-    others = table.drop(timed(table).index).assign(outlier=False, on_curve=False)
+def _fitted_rates(posterior: Posterior) -> np.ndarray:
+    """The best fit's throughput for each run of the series."""
+    return (prediction.step_units(posterior, posterior.runs) / posterior.fitted)[
+        posterior.usual.runs
+    ]
+
+
+def _run_rows(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> pd.DataFrame:
+    """The runs as read, completed, each with its fitted throughput."""
+    columns = summaries.run_columns(fit, fit.runs) | {"fitted": _fitted_rates(posterior)}
+    columns |= {"outlier": fit.outliers, "on_curve": curve_rows(fit.job, fit.runs)}
+    ran = timed(table)
+    rest = {name: table[name].to_numpy()[ran] for name in table.columns if name not in columns}
+    fitted, others = pd.DataFrame(columns | rest), table[~ran].assign(outlier=False, on_curve=False)
     return pd.concat([fitted, others], ignore_index=True) if len(others) else fitted
 
 
-def transformer_sections(fit: TransformerFit, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The sections of a fit of known shapes, with predictions for `keywords`."""
-    request = fit.request(**keywords)
-    predicted = fit.predict(request)
-    return {
-        "predictions": predicted,
-        "next_run": fit.next_run(request),
-        "assumptions": predictions.assumptions(fit.rows),
-        "warnings": predictions.cautions(fit.calibration, request, predicted),
-        "transformer": fit.section(request, predicted),
+def _measured(fit: TrainingFit, posterior: Posterior) -> pd.DataFrame:
+    """One row for each device count that was run, with where its step goes."""
+    shown = np.unique(np.linspace(0, len(fit.curve.devices) - 1, _MOST_SIZES).round().astype(int))
+    extra = {
+        "fitted": _fitted_rates(posterior)[fit.on_curve[shown]],
+        "shares": prediction.shares(posterior, posterior.runs.take(posterior.usual.curve[shown])),
     }
+    return pd.DataFrame(summaries.run_columns(fit, fit.curve.take(shown)) | extra)
 
 
-def memory_sections(fit: TransformerFit, scaling: dict[str, Any]) -> dict[str, Any]:
-    """What knowing the shape adds to the sections of a `scaling` fit."""
-    request, predicted = fit.beside(scaling["predictions"])
-    guessed = (f"for memory, {note}" for note in predictions.assumptions(fit.rows, _FOR_MEMORY))
-    return {
-        "predictions": predicted,
-        "assumptions": [*scaling["assumptions"], *guessed],
-        "transformer": fit.section(request, predicted),
+def _curve(
+    fit: TrainingFit, posterior: Posterior, asked: Rows, keywords: dict[str, Any]
+) -> pd.DataFrame:
+    """Predictions from the smallest run to the largest request, for charts and the slider."""
+    job, curve, devices = fit.job, fit.curve, asked.layout.devices
+    steps = np.outer(2.0 ** np.arange(21), [1, 1.5]).ravel()
+    inside, across = steps * job.model_parallel, steps * job.devices_per_node
+    sizes = np.union1d(inside[inside < job.devices_per_node], across[steps % 1 == 0])
+    ends = np.array([*curve.devices[[0, -1]], *devices[:_MOST_SIZES]])
+    sizes = np.union1d(sizes[(sizes >= ends.min()) & (sizes <= max(*ends, *devices))], ends)
+    if "global_batch_tokens" in keywords:
+        keywords = keywords | {"global_batch": asked.layout.global_batch[0]}
+    held = {
+        name: getattr(asked.layout, name)[0]
+        for name in SIZES[2:]
+        if name in keywords and np.ptp(getattr(asked.layout, name)) == 0
     }
+    batches = (held.get(name, np.nan) for name in SIZES[2:])
+    sizes = sizes[
+        (sizes % job.model_parallel == 0) & splits_evenly(sizes / job.model_parallel, *batches)
+    ]
+    rows = request(posterior, checked=False, devices=sizes, **held) if len(sizes) else asked
+    sizes = rows.layout.devices
+    extra = {
+        "amdahl": fit.amdahl.throughput(sizes),
+        "ideal": curve.throughput[0] / curve.devices[0] * sizes,
+        "extrapolated": (sizes > curve.devices[-1]) | (sizes < curve.devices[0]),
+        "shares": prediction.shares(posterior, rows),
+    }
+    return pd.DataFrame(prediction.predict(posterior, rows) | extra)
 
 
-def training_sections(
-    fit: TrainingFit, table: pd.DataFrame, keywords: dict[str, Any]
+def scaling_sections(
+    fit: TrainingFit, posterior: Posterior, table: pd.DataFrame, rows: Rows, held: dict[str, Any]
 ) -> dict[str, Any]:
-    """The sections, with predictions for `keywords`: those of `predict`."""
-    asked = complete_layouts(fit, **keywords)
-    law, run, reading = check_amdahl(fit), next_run(fit, asked), other_reading(fit)
-    accumulates = fit.runs.accumulation.max() > 1
+    """What runs of one job at several sizes show. The curve reaches `rows`, at `held` batches."""
+    law, reading = check_amdahl(fit), other_reading(fit)
     return {
         "amdahl": {
             "batch": summaries.curve_batch(fit),
@@ -86,17 +122,33 @@ def training_sections(
             "note": words.amdahl_note(law),
         },
         "bandwidth_by_layout": fit.bandwidths,
-        "predictions": pd.DataFrame(predicted_columns(fit, asked)),
-        "next_run": run and run._asdict() | {"message": words.next_run(run, accumulates)},
         "other_reading": reading and reading._asdict() | {"message": words.other_reading(reading)},
-        "assumptions": fit.job.assumptions,
-        "warnings": cautions(fit, asked),
-        "converged": fit.converged,
         "job": fit.job,
         "parameters": summaries.parameter_estimates(fit),
-        "runs": _run_rows(fit, table),
-        "measured": summaries.measured_curve(fit),
-        "curve": summaries.fitted_curve(fit, asked, keywords),
+        "runs": _run_rows(fit, posterior, table),
+        "measured": _measured(fit, posterior),
+        "curve": _curve(fit, posterior, rows, held),
         "model": packing.pack(fit),
-        "transformer": None,
+    }
+
+
+def transformer_section(fit: TransformerFit, standings: tuple[Standing, ...]) -> dict[str, Any]:
+    """The runs of known shapes beside the fit and the usual, and all that `load` needs."""
+    rows, table = fit.runs, Columns(fit.table)
+    runs = pd.DataFrame(figures.layout_columns(rows)).assign(
+        status=table.texts("status", "ok"),
+        step_time=fit.step_times,
+        fitted_step_time=fit.fitted,
+        mfu=np.where(rows.doubt.flops, np.nan, mfu(rows, fit.step_times)),
+        logged_mfu=converted_mfu(rows, table.numbers("mfu")),
+        memory=table.numbers("memory"),
+        fitted_memory=fit.calibration.peak(rows),
+    )
+    usual = pd.DataFrame(standings, columns=Standing._fields).set_index("row")
+    return {
+        "runs": runs.join(usual[["usual_mfu", "usual_mfu_low", "usual_mfu_high"]]),
+        "reference": fit.reference,
+        "pinned": fit.calibration.pinned(),
+        "table": fit.table,
+        "calibration": transformer_packing.pack(fit.calibration),
     }

@@ -1,11 +1,9 @@
-"""`fit`, `fit_many` and `load`."""
+"""`fit` and `fit_many`."""
 
 import os
 import warnings
-import zlib
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,23 +13,24 @@ import pandas as pd
 from jaxscale import readers
 from jaxscale.analysis.anchors import agreed, benchmarked, benchmarked_link
 from jaxscale.analysis.description import Description, describe
-from jaxscale.analysis.document import FORMAT, timed
 from jaxscale.analysis.result import FitResult
-from jaxscale.analysis.transformers.fit import (
+from jaxscale.core import storage
+from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.tables import Measurements
+from jaxscale.core.units import plural
+from jaxscale.fitting.choice import choose
+from jaxscale.fitting.rules import misfits
+from jaxscale.fitting.scaling import TrainingFit, fit_training
+from jaxscale.fitting.scaling.completion import complete
+from jaxscale.fitting.scaling.job import Facts
+from jaxscale.fitting.transformer.description import has_shape
+from jaxscale.fitting.transformer.fit import (
     TransformerFit,
     fit_transformer,
     is_one_job,
     missing_for_step_time,
+    timed,
 )
-from jaxscale.core import storage
-from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
-from jaxscale.core.tables import Doubt, Measurements
-from jaxscale.core.units import plural
-from jaxscale.diagnosis.checks import SelfCheck
-from jaxscale.fitting.scaling import TrainingFit, fit_training, packing
-from jaxscale.fitting.scaling.completion import complete
-from jaxscale.fitting.scaling.job import Facts
-from jaxscale.fitting.transformer import has_shape, unpack
 from jaxscale.readers.keywords import for_reading
 
 if TYPE_CHECKING:
@@ -67,25 +66,40 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
             raise InputError("no runs and no all-reduce times were found. Check the input.")
         return FitResult(measurements, None, collective, facts.link)
     measurements = description.applied_to(measurements)
-    table, shaped = measurements.runs, None
-    # A shape that only a log gave is of no use without the work in a step, and is no fault either.
-    told = description.columns.keys() & {"model", "layers"}
-    if has_shape(table) and (told or not missing_for_step_time(table, facts)):
-        link = benchmarked_link(facts, collective, measurements) or facts.link
-        shaped = fit_transformer(table, facts._replace(link=link), description.node)
-    series = timed(table)
-    training = None
+    shaped, training = _fit_shapes(measurements, description, collective), None
+    series = measurements.runs[timed(measurements.runs)]
     scales = series["devices"].nunique() > 1 or (len(series) and collective is not None)
     if shaped is None or (scales and is_one_job(series)):
         training = _fit_scaling(measurements, facts, collective)
-    return FitResult(measurements, training, collective, facts.link, transformer=shaped)
+    posterior = choose(training, shaped, measurements.runs)
+    if shaped is None and posterior is not None:
+        misfits(posterior.runs, description.typed, {"sequence_length", "accumulation"})
+    return FitResult(measurements, training, collective, facts.link, shaped, posterior)
+
+
+def _fit_shapes(
+    measurements: Measurements, description: Description, collective: "CollectiveFit | None"
+) -> TransformerFit | None:
+    """The fit of runs whose models' shapes are known, if they are."""
+    if not has_shape(measurements.runs):
+        return None
+    facts, typed = description.facts, description.typed
+    facts = facts._replace(link=benchmarked_link(facts, collective, measurements) or facts.link)
+    table = description._replace(facts=facts).with_facts(measurements.runs)
+    # A shape that only a log gave is of no use without the work in a step, and is no fault either.
+    if not typed & {"model", "layers"} and missing_for_step_time(table):
+        return None
+    shaped = fit_transformer(table, description.node)
+    stated = "accumulation" in table or "global_batch" in table
+    misfits(shaped.runs, typed, set() if stated else {"accumulation"})
+    return shaped
 
 
 def _fit_scaling(
     measurements: Measurements, facts: Facts, collective: "CollectiveFit | None"
 ) -> TrainingFit | None:
     """The fit of one job across device counts."""
-    table = timed(measurements.runs)
+    table = measurements.runs[timed(measurements.runs)]
     if not len(table):
         raise InputError(
             "no run finished a step. Add one that did, or give --model to learn from memory alone."
@@ -235,37 +249,3 @@ def describe_groups(
     errors = {name: str(one) for name, one in done.items() if isinstance(one, InputError)}
     fits = {name: one for name, one in done.items() if name not in errors}
     return {"format": "jaxscale.fits", "version": 1, "fits": fits, "errors": errors}
-
-
-def load(path: storage.PathLike) -> FitResult:
-    """Open a fit that `save` or `fit --out` wrote, or fit a file that `bench --out` wrote."""
-    document = storage.read_document(path, FORMAT, "jaxscale.bench")
-    if document["format"] != FORMAT:
-        return fit(path)
-    try:
-        collective = None
-        if document["collective_model"] is not None:
-            from jaxscale.fitting.allreduce.fit import CollectiveFit
-
-            collective = CollectiveFit.from_dict(document["collective_model"])
-        runs, sweeps, ranks = (pd.DataFrame(document[k]) for k in ("runs", "collectives", "ranks"))
-        doubts = tuple(Doubt(**one) for one in document.get("doubts", ()))
-        stored = Measurements(
-            runs, sweeps, ranks, warnings=tuple(document["input_warnings"]), doubts=doubts
-        )
-        stored = replace(stored, other_collectives=pd.DataFrame(document.get("other_collectives")))
-        training = None if document["model"] is None else packing.unpack(document)
-        if training is not None and len(timed(stored.runs)) != len(training.runs.devices):
-            raise ValueError("its runs are not the ones that were fitted")
-        check = document["self_check"] and SelfCheck(**document["self_check"])
-        shaped = None
-        if section := document.get("transformer"):
-            shaped = TransformerFit(pd.DataFrame(section["table"]), unpack(section["calibration"]))
-            if len(shaped.table) != len(shaped.rows):
-                raise ValueError("its runs are not the ones that were fitted")
-        return FitResult(stored, training, collective, document["link"], check, shaped)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError, zlib.error) as error:
-        problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path}: damaged: {problem}. Fit again with `jaxscale fit ... --out`."
-        ) from None

@@ -1,7 +1,6 @@
 """The result of a fit."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,24 +10,25 @@ import pandas as pd
 
 from jaxscale import laws
 from jaxscale.analysis import anchors, document, words
-from jaxscale.analysis.transformers import predictions
-from jaxscale.analysis.transformers.fit import TransformerFit
-from jaxscale.analysis.transformers.requests import SIZES
 from jaxscale.core import storage
-from jaxscale.core.errors import InputError, JaxscaleWarning, flag
+from jaxscale.core.columns import SIZES
+from jaxscale.core.errors import InputError, JaxscaleWarning
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.tables import Doubt, Measurements
 from jaxscale.diagnosis import findings, utilisation
-from jaxscale.diagnosis import layout_words as transformers
 from jaxscale.diagnosis.checks import SelfCheck, self_check
-from jaxscale.fitting import scaling
+from jaxscale.fitting import choice, prediction
 from jaxscale.fitting.allreduce.words import headline
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import changes, request
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import allreduce_time, summarise
 from jaxscale.fitting.scaling.observations import Anchors
+from jaxscale.fitting.scaling.trend import Trend
+from jaxscale.fitting.transformer import TransformerFit
 from jaxscale.readers import doubts
-from jaxscale.readers.keywords import global_batch_of
+from jaxscale.readers.keywords import parse_columns
 
 if TYPE_CHECKING:
     from jaxscale.diagnosis.ranks import RankDiagnosis
@@ -43,14 +43,21 @@ class FitResult(ChartedResult):
 
     Attributes:
         measurements: what was read.
+        training: the fit of one job at several sizes, which gives the serial fraction, the
+            bandwidth and the causes of a loss.
+        transformer: the fit of runs whose models' shapes are known.
+        posterior: the one of those two that every prediction comes from.
+        upgrades: what changed in opening an older file.
     """
 
     measurements: Measurements
     training: TrainingFit | None
     collective: "CollectiveFit | None"
     link: float | None
-    stored_check: SelfCheck | None = None
     transformer: TransformerFit | None = None
+    posterior: Posterior | None = None
+    stored_check: SelfCheck | None = None
+    upgrades: tuple[str, ...] = ()
 
     @property
     def _training(self) -> TrainingFit:
@@ -60,6 +67,10 @@ class FitResult(ChartedResult):
                 "this needs. Fit again with such runs."
             )
         return self.training
+
+    @property
+    def _trend(self) -> Trend:
+        return Trend(self._training, self.measurements.runs)
 
     @property
     def serial_fraction(self) -> Estimate:
@@ -87,7 +98,7 @@ class FitResult(ChartedResult):
 
     @property
     def draws(self) -> laws.Parameters:
-        """Parameters along a leading axis. Predictions are quantiles of their step times."""
+        """Parameters along a leading axis. With no shape, predictions are their quantiles."""
         return self._training.as_parameters(self._training.draws)
 
     @cached_property
@@ -112,16 +123,21 @@ class FitResult(ChartedResult):
         return next((one for one in self.measurements.doubts if one.code in codes), None)
 
     @cached_property
+    def _standings(self) -> tuple[utilisation.Standing, ...]:
+        fit = self.transformer
+        return () if fit is None else utilisation.standings(fit.runs, fit.step_times)
+
+    @cached_property
     def _utilisation(self) -> list[Finding]:
         fit = self.transformer
-        return [] if fit is None else utilisation.findings(fit.rows, fit.standings)
+        return [] if fit is None else utilisation.findings(fit.runs, self._standings)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """What the data show, the largest cause first."""
         found = list(self.diagnosis.findings) if self.diagnosis else []
-        if self.training is not None and not self._decisive_doubt:
-            found = found or findings.causes(self.training, self.measurements.runs)
+        if self.training and self.posterior and not self._decisive_doubt:
+            found = found or findings.causes(self.training, self.posterior, self.measurements.runs)
             found += findings.remarks(self.training)
             odd = anchors.disagreement(self.training.job, self.training.runs, self._benchmarked)
             found += [odd] if odd else []
@@ -137,20 +153,33 @@ class FitResult(ChartedResult):
     @cached_property
     def self_check(self) -> SelfCheck | None:
         """The largest run, predicted from the others. None with under three device counts."""
-        return None if self.training is None else self.stored_check or self_check(self.training)
+        if self.training is None or self.posterior is None:
+            return None
+        return self.stored_check or self_check(self.posterior, self.training)
+
+    @property
+    def _converged(self) -> bool:
+        return all(part.converged for part in (self.training, self.posterior) if part)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What deserves a look in the input or the fit."""
-        found = list(self.measurements.warnings)
+        found = [*self.upgrades, *self.measurements.warnings]
         if self.collective is not None:
             found += self.collective.warnings
-        if self.transformer and not self.training and not self.transformer.calibration.converged:
-            found.append("The fit did not converge, so do not rely on it. Check the runs' columns.")
+        if not self._converged:
+            found.append(
+                "The fit did not converge, so do not rely on it. Check the runs' columns, and that "
+                "no other job is mixed in."
+            )
         if self.training is None:
+            worst = choice.misses(self.posterior).max(initial=0) if self.posterior else 0
+            if worst > 2 * choice.MISSED:
+                found.append(
+                    f"The fit misses one of its own runs by {np.expm1(worst):.0%}: something that "
+                    "it does not know of set that run's speed. Check its columns, and repeat it."
+                )
             return tuple(found)
-        if not self.training.converged:
-            found.append("The fit did not converge, so do not rely on it. Check for mixed jobs.")
         if (largest := self.training.runs.devices.max()) > self.training.curve.devices[-1] and (
             self.training.outliers[self.training.runs.devices == largest].all()
         ):
@@ -188,39 +217,14 @@ class FitResult(ChartedResult):
         every row, such as `tensor_parallel`, `model` or `hardware`. What is not said is as in the
         largest run.
         """
-        sizes = (devices, nodes, batch_per_device, accumulation, global_batch)
-        asked = self._asked(layouts=layouts, **dict(zip(SIZES, sizes, strict=True)), **columns)
-        if self.transformer is not None and not self._scales(asked):
-            request = self.transformer.request(**asked)
-            predicted = self.transformer.predict(request, level)
-            for caution in predictions.cautions(self.transformer.calibration, request, predicted):
-                warnings.warn(caution, JaxscaleWarning, stacklevel=2)
-            return predicted
-        predicted = scaling.predict(self._training, level=level, **asked)
-        return predicted if self.transformer is None else self.transformer.beside(predicted)[1]
-
-    def _asked(self, **keywords: Any) -> dict[str, Any]:
-        """Those of `predict`'s keywords that are given, if this fit can answer for them."""
-        asked = {name: value for name, value in keywords.items() if value is not None}
-        if "global_batch_tokens" in asked and self._scales(asked.keys() - {"global_batch_tokens"}):
-            tokens, length = asked.pop("global_batch_tokens"), self._training.job.sequence_length
-            asked["global_batch"] = global_batch_of(tokens, length, asked.get("global_batch"))
-        if self.transformer is None and (others := sorted(asked.keys() - set(SIZES))):
-            raise InputError(
-                f"{flag(others[0])}: this fit does not know its model's shape, so it predicts only "
-                "the layout that was measured. Fit again with --model."
-            )
-        return asked
-
-    def _scales(self, asked: Iterable[str]) -> bool:
-        """Whether the request is only for other sizes of a layout that the scaling fit has seen."""
-        if self.training is None or not set(asked) <= set(SIZES):
-            return False
-        return (
-            self.training.job.batch_known
-            or set(asked) <= {"devices", "nodes"}
-            or not self.transformer
+        sizes = zip(
+            SIZES, (devices, nodes, batch_per_device, accumulation, global_batch), strict=True
         )
+        posterior, share = self.posterior or self._trend, prediction.parse_level(level)
+        rows = request(posterior, layouts, **dict(sizes), **columns)
+        for caution in prediction.cautions(posterior, rows):
+            warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+        return pd.DataFrame(prediction.predict(posterior, rows, share))
 
     def allreduce_time(self, size_bytes: Any, devices: Any, nodes: Any) -> np.ndarray:
         """Seconds for one all-reduce. Arrays broadcast."""
@@ -237,17 +241,38 @@ class FitResult(ChartedResult):
         """The JSON document. Keywords choose its predictions, as in `predict`."""
         return storage.plain(self._document(**layout))
 
-    def _document(self, **layout: Any) -> dict[str, Any]:
-        read, asked, sections = self.measurements, self._asked(**layout), document.WITHOUT_TRAINING
-        scales = self._scales(asked)
-        if self.training is not None or (asked and self.transformer is None):
-            sections = document.training_sections(
-                self._training, read.runs, asked if scales else {}
+    def _sections(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """Those that come from training runs."""
+        posterior, sections = self.posterior or self._trend, dict[str, Any]()
+        rows = request(posterior, **asked)
+        others = {k: v for k, v in asked.items() if k not in (*SIZES, "global_batch_tokens")}
+        changed = bool(
+            others.keys() & {"layouts", "hardware"} or changes(posterior, parse_columns(**others))
+        )
+        if self.training is not None:
+            usual = (request(posterior), {}) if changed else (rows, asked)
+            sections |= document.scaling_sections(
+                self.training, posterior, self.measurements.runs, *usual
             )
-        if self.transformer is not None and scales:
-            sections = sections | document.memory_sections(self.transformer, sections)
-        elif self.transformer is not None:
-            sections = sections | document.transformer_sections(self.transformer, asked)
+        sections |= document.prediction_sections(posterior, rows, changed)
+        if self.transformer is not None:
+            sections["transformer"] = document.transformer_section(
+                self.transformer, self._standings
+            ) | {
+                "breakdown": posterior.breakdown(rows, sections["predictions"]),
+                "sets_speed": posterior.known.shape,
+            }
+        if self.training and posterior.known.shape and (notes := self.training.job.assumptions):
+            sections["assumptions"].append(
+                f"for the serial fraction and the bandwidth, {', '.join(notes)}"
+            )
+        return sections
+
+    def _document(self, **layout: Any) -> dict[str, Any]:
+        read, sections = self.measurements, document.WITHOUT_TRAINING
+        asked = {name: value for name, value in layout.items() if value is not None}
+        if asked or self.posterior:
+            sections = sections | self._sections(asked)
         missing = self.training and self.training.job.missing_for_bandwidth
         return {
             **storage.header(document.FORMAT),
@@ -258,6 +283,7 @@ class FitResult(ChartedResult):
             "bandwidth_note": f"give {missing}" if missing and UNKNOWN in self.bandwidth else None,
             "findings": self.findings,
             "self_check": self.self_check,
+            "converged": self._converged,
             "input_warnings": read.warnings,
             "doubts": read.doubts,
             "link": self.link,
@@ -277,9 +303,7 @@ class FitResult(ChartedResult):
         if self._decisive_doubt is not None:
             return f"These runs cannot tell yet. {doubts.sentence(self._decisive_doubt)}"
         if self.transformer is not None and (self.training is None or self._utilisation):
-            return transformers.verdict(
-                self.transformer.standings, len(self.transformer.rows), codes
-            )
+            return utilisation.verdict(self._standings, len(self.transformer.runs), codes)
         if self.training is None and self.collective is not None:
             return words.allreduce_verdict(self.bandwidth) + headline(
                 self.findings, self.collective.sweeps, self.link

@@ -7,10 +7,8 @@ from jaxscale.core.units import format_bandwidth, format_number, plural
 
 if TYPE_CHECKING:
     from jaxscale.diagnosis.checks import AmdahlCheck, OtherReading
-    from jaxscale.diagnosis.next_run import NextRun
     from jaxscale.fitting.scaling import Runs
 
-_LEAST_NARROWING = 0.05
 _CAUSES = {
     "impossible_figure": "But a figure is impossible, so check the inputs first.",
     "knee": "It has reached a knee: expect little from more devices.",
@@ -68,16 +66,3 @@ def other_reading(reading: "OtherReading") -> str:
         f"If the {held} was fixed instead, the speedup is {format_number(reading.speedup)} "
         f"({reading.efficiency:.0%} efficiency): use --scaling {reading.scaling}."
     )
-
-
-def next_run(run: "NextRun", accumulates: bool) -> str:
-    """`accumulates` says whether any measured run does, which makes even one micro-step news."""
-    text = f"{plural(run.devices, 'device')} on {plural(run.nodes, 'node')}"
-    if run.batch_per_device is not None:
-        text += f" at batch {run.batch_per_device:g} each"
-        if accumulates or run.accumulation != 1:
-            text += f", accumulation {run.accumulation:g}"
-    size = plural(run.target_devices, "device")
-    if run.narrowing < _LEAST_NARROWING:
-        return f"No smaller run would much narrow the interval at {size}. The best is {text}."
-    return f"{text}. It should narrow the interval at {size} by about {run.narrowing:.0%}."

@@ -18,15 +18,13 @@ if TYPE_CHECKING:
     from jaxscale.core.tables import Measurements
 
 _DESCRIBING = (
-    "params", "gradient_bytes", "gradient_dtype", "devices_per_node", "sharding", "model_parallel",
-    "pipeline_bubble", "scaling", "overlap", "link", "measured_on", "device_memory", "memory",
-    "memory_kind", "unit", "batch_per_device", "accumulation", "global_batch",
+    "gradient_bytes", "devices_per_node", "model_parallel", "pipeline_bubble", "scaling", "overlap",
+    "link", "device_memory", "memory", "memory_kind", "unit",
 )  # fmt: skip
 
 
-@flags.with_columns(*flags.LAYOUT, *flags.MODEL)
+@flags.with_columns(*_DESCRIBING, *flags.JOB)
 def command(
-    context: typer.Context,
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="FILE...", help="Logs, tables or folders; - for standard input."),
@@ -34,31 +32,7 @@ def command(
     run: Annotated[
         list[str] | None, option("N=FIGURE", "A run in place of a file: 4=0.5s/it or 8=1531.9.")
     ] = None,
-    params: Annotated[Text, option("COUNT", "Parameters in the model: 110M, 7B.")] = None,
-    gradient_bytes: Annotated[Text, option("SIZE", "The whole gradient's size: 14GB.")] = None,
-    gradient_dtype: Annotated[Text, option("TYPE", "fp32 (assumed), bf16, fp16 or fp8.")] = None,
-    devices_per_node: Annotated[Text, option("N", "Devices in a full node.")] = None,
-    sharding: Annotated[Text, option("KIND", "none (assumed), zero1, zero2 or fsdp.")] = None,
-    model_parallel: Annotated[Text, option("N", "Devices that make one replica.")] = None,
-    pipeline_bubble: Annotated[
-        Text, option("N", "Idle micro-steps in a step: (pipeline stages - 1) / virtual stages.")
-    ] = None,
-    scaling: Annotated[
-        Text, option("KIND", "weak (a fixed batch per device) or strong (a fixed global batch).")
-    ] = None,
-    overlap: Annotated[
-        Text, option("SHARE", "Share of compute, 0 to 1, that communication can hide behind.")
-    ] = None,
-    link: Annotated[
-        Text, option("SPEED", "A node's whole network rating in one direction: 8x400Gbit/s.")
-    ] = None,
     measured_on: flags.MeasuredOn = None,
-    device_memory: Annotated[Text, option("SIZE", "Memory of one device: 80GiB.")] = None,
-    memory: Annotated[Text, option("SIZE", "The runs' peak on the fullest device: 62GiB.")] = None,
-    memory_kind: Annotated[
-        Text, option("KIND", "Which peak that is: reserved (assumed), allocated or device.")
-    ] = None,
-    unit: Annotated[Text, option("RATE", "samples/s or tokens/s, if the runs do not say.")] = None,
     batch_per_device: Annotated[
         Text, option("N", "Micro-batch to predict at; also the runs', if they do not say.")
     ] = None,
@@ -100,13 +74,13 @@ def command(
         )
     output.check_paths([*(files or []), *flags.config_file(columns["model"])], [out, plot, report])
     least = min_bandwidth and units.parse_bandwidth(min_bandwidth, "--min-bandwidth")
-    layout = {
-        "devices": predict and units.parse_wholes(predict, "--predict"),
+    batches = {
         "batch_per_device": batch_per_device,
         "accumulation": accumulation,
         "global_batch": global_batch,
         "global_batch_tokens": columns["global_batch_tokens"],
     }
+    layout = {"devices": predict and units.parse_wholes(predict, "--predict"), **batches}
     if plot is not None:
         from jaxscale.report import charts
 
@@ -114,7 +88,7 @@ def command(
     choices = (devices, pattern, column, where, table)
     from jaxscale.readers.keywords import for_reading
 
-    given = {name: context.params[name] for name in _DESCRIBING} | columns
+    given = {"measured_on": measured_on, **batches, **columns}
     sizes = for_reading(given)
     if by is not None:
         groups = reading.read_file_groups(files or [], *choices, by, **sizes)

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxscale.core.columns import COLUMNS, about
+
 
 def option(metavar: str, text: str) -> Any:
     """A flag whose value the library parses."""
@@ -37,52 +39,17 @@ MeasuredOn = Annotated[
     Text, option("NAME", "The node or accelerator of the measured runs: see `jaxscale hardware`.")
 ]
 Offers = Annotated[Path | None, option("FILE", "Your own table of nodes and prices.")]
-Memory = Annotated[Text, option("SIZE", "Memory of one measured device: 80GB.")]
-Optimizer = Annotated[
-    Text, option("NAME", "adam, sgd or muon. Memory is counted for adam by default.")
+DeviceMemory = Annotated[
+    Text,
+    typer.Option("--device-memory", "--memory", metavar="SIZE", help=COLUMNS["device_memory"].help),
 ]
-GradientDtype = Annotated[Text, option("TYPE", "What if gradients were fp32, bf16, fp16 or fp8?")]
-Sharding = Annotated[Text, option("NAME", "What if sharding were none, zero1, zero2 or fsdp?")]
-
-
 Command = Callable[..., None]
-# Columns of the runs table that are also flags: each one's metavar, or None for a switch, and help.
-LAYOUT = {
-    "tensor_parallel": ("N", "Devices that split each layer's matrices."),
-    "pipeline_parallel": ("N", "Stages that split the layers."),
-    "virtual_stages": ("N", "Chunks of layers on each stage."),
-    "context_parallel": ("N", "Devices that split each sequence."),
-    "expert_parallel": ("N", "Devices that the experts are spread over."),
-    "shard_size": ("N", "Devices in a sharding group, model-parallel ones included."),
-    "recompute": ("KIND", "none, selective or full."),
-    "sequence_parallel": (None, "Whether tensor ranks also split the activations."),
-    "flash_attention": (None, "Whether attention keeps no matrix of scores."),
-    "precision": ("TYPE", "Of the matrix products: fp32, fp16, bf16, fp8 or fp4."),
-    "framework": ("NAME", "megatron, torchtitan, maxtext, nemo and so on."),
-    "sequence_length": ("N", "Tokens in a sample."),
-    "global_batch_tokens": ("COUNT", "The global batch in tokens: 4Mi."),
-}
-MODEL = {
-    "model": ("NAME|FILE", "A name from `jaxscale models`, or a Hugging Face config.json."),
-    "layers": ("N", "Transformer layers."),
-    "hidden": ("N", "Width of the residual stream."),
-    "heads": ("N", "Attention heads."),
-    "kv_heads": ("N", "Key and value heads."),
-    "head_dim": ("N", "Width of one head."),
-    "ffn": ("N", "Inner width of a dense MLP."),
-    "gated": (None, "Whether an MLP has three matrices, as SwiGLU does."),
-    "vocab": ("N", "Tokens in the vocabulary."),
-    "tied": (None, "Whether the output layer shares the embedding's weights."),
-    "experts": ("N", "Routed experts in a layer."),
-    "experts_per_token": ("N", "Routed experts that each token visits."),
-    "expert_ffn": ("N", "Inner width of one routed expert."),
-    "shared_expert_ffn": ("N", "Inner width of the shared experts together."),
-    "dense_layers": ("N", "Layers with no experts."),
-}
+# The flags of every command that fits, predicts or plans.
+JOB = (*about("model", "layout"), "global_batch_tokens")
 
 
 def _column_flag(name: str) -> inspect.Parameter:
-    metavar, text = (LAYOUT | MODEL)[name]
+    metavar, text = COLUMNS[name].values.metavar or None, COLUMNS[name].help
     dashed = name.replace("_", "-")
     flag = f"--{dashed}" if metavar else f"--{dashed}/--no-{dashed}"
     declared = typer.Option(flag, metavar=metavar, help=text)
@@ -91,7 +58,7 @@ def _column_flag(name: str) -> inspect.Parameter:
 
 
 def with_columns(*names: str) -> Callable[[Command], Command]:
-    """Give a command the flags `names`, of `LAYOUT` and `MODEL`. They arrive in its `**columns`."""
+    """Give a command a flag for each of these columns. They arrive in its `**columns`."""
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
@@ -102,6 +69,12 @@ def with_columns(*names: str) -> Callable[[Command], Command]:
         return extended
 
     return decorate
+
+
+def keywords(context: typer.Context, *own: str) -> dict[str, Any]:
+    """A command's flags as the library's keywords, less those for output and its `own`."""
+    apart = (*own, "out", "plot", "report", "as_json", "as_csv")
+    return {name: value for name, value in context.params.items() if name not in apart}
 
 
 def config_file(model: str | None) -> list[Path]:

@@ -14,8 +14,9 @@ _FIT = "The file from `jaxscale fit --out`. Without one, give --model."
 _MAX_NODES = "Default: 4,096 for a model; else 32 times the largest run's, and at least 64."
 
 
-@flags.with_columns(*flags.MODEL, *flags.LAYOUT)
+@flags.with_columns(*flags.JOB)
 def command(
+    context: typer.Context,
     fit: Annotated[Path | None, typer.Argument(metavar="[FIT]", help=_FIT)] = None,
     samples: flags.Samples = None,
     tokens: flags.Tokens = None,
@@ -35,7 +36,7 @@ def command(
     hardware: Annotated[
         Text, option("NAMES", "Choose only among these nodes, accelerators or providers: aws,TPU.")
     ] = None,
-    memory: flags.Memory = None,
+    device_memory: flags.DeviceMemory = None,
     global_batch: flags.GlobalBatch = None,
     batch_per_device: Annotated[Text, option("N", "Hold the micro-batch fixed.")] = None,
     accumulation: Annotated[Text, option("N", "Hold the micro-steps in a step fixed.")] = None,
@@ -47,12 +48,9 @@ def command(
     critical_batch: flags.CriticalBatch = None,
     base_batch: flags.BaseBatch = None,
     base_lr: Annotated[Text, option("RATE", "The learning rate tuned at the base batch.")] = None,
-    optimizer: flags.Optimizer = None,
-    gradient_dtype: flags.GradientDtype = None,
-    sharding: flags.Sharding = None,
     target_efficiency: Annotated[
-        str, option("SHARE", "Give the bandwidth at which the pick reaches this efficiency.")
-    ] = "0.9",
+        Text, option("SHARE", "Give the bandwidth at which the pick reaches this efficiency.")
+    ] = None,
     out: output.Out = None,
     plot: output.Plot = None,
     report: output.Report = None,
@@ -77,38 +75,8 @@ def command(
     from jaxscale.planning import plan
     from jaxscale.report.terminal.plan import layout, lines_to_paste
 
-    document = plan(
-        load(fit) if fit else None,
-        samples=samples,
-        tokens=tokens,
-        deadline=deadline,
-        budget=budget,
-        confidence=confidence,
-        goodput=goodput,
-        mtbf=mtbf,
-        checkpoint_time=checkpoint_time,
-        restart_time=restart_time,
-        currency=currency,
-        price_per_hour=price_per_hour,
-        offers=offers,
-        measured_on=measured_on,
-        hardware=hardware,
-        memory=memory,
-        global_batch=global_batch,
-        batch_per_device=batch_per_device,
-        accumulation=accumulation,
-        max_batch_per_device=max_batch_per_device,
-        devices=devices,
-        max_nodes=max_nodes,
-        critical_batch=critical_batch,
-        base_batch=base_batch,
-        base_lr=base_lr,
-        optimizer=optimizer,
-        gradient_dtype=gradient_dtype,
-        sharding=sharding,
-        target_efficiency=target_efficiency,
-        **columns,
-    ).to_dict(with_fit=bool(as_json or out or report))
+    planned = plan(load(fit) if fit else None, **flags.keywords(context, "fit"))
+    document = planned.to_dict(with_fit=bool(as_json or out or report))
     if plot is not None:
         charts.save(document, plot)
     if report is not None:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 from jaxscale.cli import flags, output
 from jaxscale.cli.flags import Text, option
 
@@ -11,10 +13,15 @@ _SCALE = (
     "intra_node_bandwidth, compute_speed, memory_bandwidth, loader_speed, latency and "
     "gradient_bytes. Repeatable."
 )
+_WHAT_IF = (
+    "link", "gradient_dtype", "sharding", "shard_size", "hardware", "offers", "measured_on",
+    "device_memory",
+)  # fmt: skip
 
 
-@flags.with_columns(*flags.MODEL, *flags.LAYOUT)
+@flags.with_columns(*flags.JOB)
 def command(
+    context: typer.Context,
     fit: flags.Fit,
     devices: Annotated[
         Text, option("N,N", "Device counts. Default: 2, 4 and 8 times the largest run.")
@@ -41,15 +48,13 @@ def command(
     link: Annotated[
         Text, option("SPEED", "What if a node's whole network, one way, were this: 8x400Gbit/s?")
     ] = None,
-    gradient_dtype: flags.GradientDtype = None,
-    sharding: flags.Sharding = None,
     scale: Annotated[list[str] | None, option("NAME=MULTIPLE", _SCALE)] = None,
     hardware: Annotated[
         Text, option("NAME", "What if it ran on this node of the catalogue, or of --offers?")
     ] = None,
     offers: flags.Offers = None,
     measured_on: flags.MeasuredOn = None,
-    memory: flags.Memory = None,
+    device_memory: flags.DeviceMemory = None,
     layouts: Annotated[
         Path | None, option("FILE", "For a transformer's fit: a table with a row for each layout.")
     ] = None,
@@ -64,37 +69,7 @@ def command(
     from jaxscale.planning import forecast, what_if
     from jaxscale.report.terminal.predict import layout
 
-    scenario = what_if(
-        load(fit),
-        link=link,
-        gradient_dtype=gradient_dtype,
-        sharding=sharding,
-        shard_size=columns.pop("shard_size"),
-        scale=",".join(scale or ()),
-        hardware=hardware,
-        offers=offers,
-        measured_on=measured_on,
-        memory=memory,
-    )
-    document = forecast(
-        scenario,
-        devices,
-        nodes=nodes,
-        batch_per_device=batch_per_device,
-        accumulation=accumulation,
-        global_batch=global_batch,
-        level=level,
-        samples=samples,
-        tokens=tokens,
-        price_per_hour=price_per_hour,
-        goodput=goodput,
-        mtbf=mtbf,
-        checkpoint_time=checkpoint_time,
-        restart_time=restart_time,
-        critical_batch=critical_batch,
-        base_batch=base_batch,
-        target_efficiency=target_efficiency,
-        layouts=layouts,
-        **columns,
-    ).to_dict()
+    changes = {name: context.params[name] for name in _WHAT_IF}
+    changed = what_if(load(fit), scale=",".join(scale or ()), **changes)
+    document = forecast(changed, **flags.keywords(context, "fit", "scale", *changes)).to_dict()
     output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=document["predictions"])

@@ -1,16 +1,9 @@
 """Global batch = replicas x micro-batch x accumulation: fill in whichever is not stated."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-
-def _largest_divisor(whole: float, most: float) -> float:
-    small = np.arange(1, math.isqrt(round(whole)) + 1)
-    small = small[round(whole) % small == 0]
-    divisors = np.append(small, round(whole) // small)
-    return divisors[divisors <= max(most, 1)].max(initial=1)
+from jaxscale.core.divisors import divisors
 
 
 def complete_batch(
@@ -35,6 +28,9 @@ def complete_batch(
     if largest is None:
         batch = np.where(unsplit, each, batch)
     else:
-        batch[unsplit] = [_largest_divisor(samples, largest) for samples in each[unsplit]]
+        batch[unsplit] = [
+            max((n for n in divisors(samples) if n <= largest), default=1)
+            for samples in each[unsplit]
+        ]
     steps = np.where(np.isnan(steps), each / batch, steps)
     return batch, np.where(np.isnan(steps), 1.0, steps)

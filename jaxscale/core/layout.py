@@ -8,6 +8,7 @@ from jaxscale.core.arrays import Array
 SHARDING_STAGES = {"none": 0, "zero1": 1, "zero2": 2, "fsdp": 3}
 RECOMPUTE_LEVELS = {"none": 0, "selective": 1, "full": 2}
 PRECISION_BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "fp4": 4}
+MOMENT_BYTES = {"adam": 8, "adamw": 8, "sgd": 4, "muon": 4}
 _WORDS = {
     "sharding": SHARDING_STAGES | {"zero3": 3},
     "recompute": RECOMPUTE_LEVELS,
@@ -41,6 +42,7 @@ class Layout(NamedTuple):
         gradient_width: bytes that are sent for each parameter's gradient.
         weight_width: bytes that are gathered for each sharded weight.
         pipeline_bubble: idle micro-steps in a step, for a pipeline whose stages are not known.
+        moment_bytes: what the optimiser keeps for each parameter: 8 for Adam, 4 for SGD or Muon.
     """
 
     devices: Array
@@ -62,6 +64,7 @@ class Layout(NamedTuple):
     gradient_width: Array = 4.0
     weight_width: Array = 2.0
     pipeline_bubble: Array = 0.0
+    moment_bytes: Array = 8.0
 
     @classmethod
     def of(cls, **fields: Any) -> "Layout":

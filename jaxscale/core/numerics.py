@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
-
-# NumPy on the host and a tracer inside `jit`, which share no static type.
-Array: TypeAlias = Any
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What every result shares.
 
-A result is a frozen dataclass whose fields are facts. `_document` joins them with the sentences
-that `report.words` makes of them, and that one document feeds JSON, the terminal and the charts.
+A result is a frozen dataclass whose fields are facts. `_document` joins them with their
+sentences, and that one document feeds JSON, the terminal and the charts.
 """
 
 from abc import ABC, abstractmethod
@@ -35,16 +35,20 @@ class Result(ABC):
         storage.write_atomically(path, storage.to_json(self.to_dict()))
 
 
-class ChartedResult(Result):
-    """A result that also has charts, and shows them in a notebook."""
+class ShownResult(Result):
+    """A result that a notebook shows."""
+
+    def _repr_html_(self) -> str:
+        from jaxscale.report import page
+
+        return page.fragment(self.to_dict())
+
+
+class ChartedResult(ShownResult):
+    """A result that also has charts."""
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the main chart, on `ax` or on a new figure."""
         from jaxscale.report import charts
 
         return charts.draw(self.to_dict(), ax)
-
-    def _repr_html_(self) -> str:
-        from jaxscale.report import page
-
-        return page.fragment(self.to_dict())

@@ -13,7 +13,7 @@ from jaxscale.core.errors import InputError, JaxscaleError
 PathLike = str | os.PathLike[str]
 MAX_DOCUMENT_BYTES = 256 * 2**20
 # The newest version of each format that has changed. All others are at version 1.
-_VERSIONS = {"jaxscale.fit": 2}
+_VERSIONS = {"jaxscale.fit": 3}
 
 
 def header(kind: str) -> dict[str, Any]:

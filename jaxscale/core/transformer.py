@@ -1,12 +1,40 @@
 """What only measurement tells of a transformer, beyond what it tells of any job.
 
-The defaults are round figures, from which the priors' learning starts. A pass is one trip through
-a layer: a step makes one forward and two backward, and one more where it recomputes.
+The defaults are round figures, and each `Term` says how far off one may be. The priors' learning
+starts from both, and a field that they have not learned keeps both. A pass is one trip through a
+layer: a step makes one forward and two backward, and one more where it recomputes.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from jaxscale.core.arrays import Array
+
+
+class Term(NamedTuple):
+    """What is believed of one coefficient before anything is learned.
+
+    Attributes:
+        topic: what it is about, in a user's words.
+        site: the standard deviation of its coordinate among clusters.
+        framework: what the framework adds to that.
+        accelerator: what the kind of device adds.
+        share: whether it lies between 0 and 1.
+    """
+
+    topic: str
+    site: float
+    framework: float = 0.0
+    accelerator: float = 0.0
+    share: bool = False
+
+
+SPEED, ATTENTION, SMALL = "compute speed", "attention", "small micro-batches"
+LOW_PRECISION, RECOMPUTE = "fp8 and fp4", "recompute"
+TENSOR, CONTEXT = "tensor parallelism", "context parallelism"
+EXPERTS, PIPELINE = "experts", "pipeline parallelism"
+FAST_LINK, NETWORK, KNEES = "links inside a node", "network between nodes", "large jobs"
+STATE, ACTIVATIONS = "memory for weights and optimiser", "memory for activations"
+OVERHEAD = "memory overhead"
 
 
 class TransformerCoefficients(NamedTuple):
@@ -48,37 +76,37 @@ class TransformerCoefficients(NamedTuple):
         crossing_latency: the same for each doubling of the domains that it spans.
     """
 
-    matmul_share: Array = 0.78
-    low_precision_gain: Array = 0.85
-    weight_traffic: Array = 4.0
-    operand_traffic: Array = 1.0
-    attention_share: Array = 0.7
-    attention_ceiling: Array = 8e14
-    attention_ramp: Array = 250.0
-    score_traffic: Array = 11.0
-    stream_traffic: Array = 30.0
-    inner_traffic: Array = 6.0
-    cast_traffic: Array = 3.0
-    routing_traffic: Array = 10.0
-    logit_traffic: Array = 10.0
-    optimiser_traffic: Array = 60.0
-    selective_share: Array = 0.05
-    launch_time: Array = 4e-4
-    tensor_launch_time: Array = 2e-4
-    expert_launch_time: Array = 6e-4
-    stage_launch_time: Array = 2e-5
-    step_overhead: Array = 0.01
-    expert_slowdown: Array = 1.2
-    expert_imbalance: Array = 0.03
-    context_imbalance: Array = 0.04
-    stage_imbalance: Array = 0.7
-    pipeline_stall: Array = 0.015
-    tensor_exposed: Array = 0.8
-    context_exposed: Array = 0.8
-    expert_exposed: Array = 0.8
-    pipeline_exposed: Array = 0.8
-    collective_latency: Array = 1e-5
-    crossing_latency: Array = 5e-5
+    matmul_share: Annotated[Array, Term(SPEED, 0.05, 0.02, 0.1)] = 0.78
+    low_precision_gain: Annotated[Array, Term(LOW_PRECISION, 0.5, 0.4, 0.4, share=True)] = 0.85
+    weight_traffic: Annotated[Array, Term(SMALL, 0.4, 0.3, 0.2)] = 4.0
+    operand_traffic: Annotated[Array, Term(SMALL, 0.4, 0.0, 0.3)] = 1.0
+    attention_share: Annotated[Array, Term(ATTENTION, 0.18, 0.12, 0.15)] = 0.7
+    attention_ceiling: Annotated[Array, Term(ATTENTION, 0.55, 0.4, 0.3)] = 8e14
+    attention_ramp: Annotated[Array, Term(ATTENTION, 0.4, 0.0, 0.3)] = 250.0
+    score_traffic: Annotated[Array, Term(ATTENTION, 0.25, 0.2, 0.1)] = 11.0
+    stream_traffic: Annotated[Array, Term(SPEED, 0.4, 0.35, 0.2)] = 30.0
+    inner_traffic: Annotated[Array, Term(SPEED, 0.4, 0.35, 0.2)] = 6.0
+    cast_traffic: Annotated[Array, Term(LOW_PRECISION, 0.5, 0.4, 0.2)] = 3.0
+    routing_traffic: Annotated[Array, Term(EXPERTS, 0.6, 0.4)] = 10.0
+    logit_traffic: Annotated[Array, Term(SPEED, 0.4, 0.4)] = 10.0
+    optimiser_traffic: Annotated[Array, Term(SMALL, 0.4, 0.3)] = 60.0
+    selective_share: Annotated[Array, Term(RECOMPUTE, 0.5, 0.8, share=True)] = 0.05
+    launch_time: Annotated[Array, Term(SMALL, 0.4, 0.35)] = 4e-4
+    tensor_launch_time: Annotated[Array, Term(TENSOR, 0.5, 0.4)] = 2e-4
+    expert_launch_time: Annotated[Array, Term(EXPERTS, 0.6, 0.4)] = 6e-4
+    stage_launch_time: Annotated[Array, Term(PIPELINE, 1.2, 1.3)] = 2e-5
+    step_overhead: Annotated[Array, Term(SMALL, 0.8, 0.4)] = 0.01
+    expert_slowdown: Annotated[Array, Term(EXPERTS, 0.2, 0.15, 0.1)] = 1.2
+    expert_imbalance: Annotated[Array, Term(EXPERTS, 0.8)] = 0.03
+    context_imbalance: Annotated[Array, Term(CONTEXT, 0.7, 0.4)] = 0.04
+    stage_imbalance: Annotated[Array, Term(PIPELINE, 1.0, 0.8, share=True)] = 0.7
+    pipeline_stall: Annotated[Array, Term(PIPELINE, 0.7, 0.4)] = 0.015
+    tensor_exposed: Annotated[Array, Term(TENSOR, 0.3, 0.25, 0.15)] = 0.8
+    context_exposed: Annotated[Array, Term(CONTEXT, 0.5, 0.3)] = 0.8
+    expert_exposed: Annotated[Array, Term(EXPERTS, 0.5, 0.3)] = 0.8
+    pipeline_exposed: Annotated[Array, Term(PIPELINE, 0.6, 0.4)] = 0.8
+    collective_latency: Annotated[Array, Term(FAST_LINK, 0.6, 0.3, 0.2)] = 1e-5
+    crossing_latency: Annotated[Array, Term(NETWORK, 0.8)] = 5e-5
 
 
 class MemoryCoefficients(NamedTuple):
@@ -107,22 +135,22 @@ class MemoryCoefficients(NamedTuple):
         scale: what the terms above miss, as a factor on all that is allocated.
     """
 
-    weight_bytes: Array = 2.0
-    gradient_bytes: Array = 3.0
-    optimiser_bytes: Array = 12.0
-    gathered_layers: Array = 2.0
-    stream_bytes: Array = 10.0
-    gathered_bytes: Array = 1.0
-    inner_bytes: Array = 2.4
-    score_bytes: Array = 5.0
-    routed_bytes: Array = 4.0
-    logit_bytes: Array = 10.0
-    selective_share: Array = 0.7
-    working_layers: Array = 0.6
-    low_precision_bytes: Array = 1.0
-    low_precision_share: Array = 0.85
-    workspace: Array = 4e8
-    cache_share: Array = 0.12
-    runtime: Array = 2e9
-    headroom: Array = 0.02
-    scale: Array = 1.0
+    weight_bytes: Annotated[Array, Term(STATE, 0.05, 0.25)] = 2.0
+    gradient_bytes: Annotated[Array, Term(STATE, 0.15, 0.3)] = 3.0
+    optimiser_bytes: Annotated[Array, Term(STATE, 0.06, 0.15)] = 12.0
+    gathered_layers: Annotated[Array, Term(STATE, 0.4, 0.3)] = 2.0
+    stream_bytes: Annotated[Array, Term(ACTIVATIONS, 0.2, 0.25)] = 10.0
+    gathered_bytes: Annotated[Array, Term(ACTIVATIONS, 0.6, 0.8)] = 1.0
+    inner_bytes: Annotated[Array, Term(ACTIVATIONS, 0.12, 0.15)] = 2.4
+    score_bytes: Annotated[Array, Term(ACTIVATIONS, 0.2, 0.2)] = 5.0
+    routed_bytes: Annotated[Array, Term(ACTIVATIONS, 0.4, 0.3)] = 4.0
+    logit_bytes: Annotated[Array, Term(ACTIVATIONS, 0.35, 0.35)] = 10.0
+    selective_share: Annotated[Array, Term(ACTIVATIONS, 0.5, 1.0, share=True)] = 0.7
+    working_layers: Annotated[Array, Term(ACTIVATIONS, 0.5, 0.3)] = 0.6
+    low_precision_bytes: Annotated[Array, Term(STATE, 0.6, 0.5)] = 1.0
+    low_precision_share: Annotated[Array, Term(ACTIVATIONS, 0.08, 0.1)] = 0.85
+    workspace: Annotated[Array, Term(OVERHEAD, 0.6, 0.3)] = 4e8
+    cache_share: Annotated[Array, Term(OVERHEAD, 0.6, 0.4)] = 0.12
+    runtime: Annotated[Array, Term(OVERHEAD, 0.4, 0.0, 0.3)] = 2e9
+    headroom: Annotated[Array, Term(OVERHEAD, 0.9)] = 0.02
+    scale: Annotated[Array, Term(OVERHEAD, 0.07, 0.03)] = 1.0

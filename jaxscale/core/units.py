@@ -153,13 +153,6 @@ def parse_share(value: str | float, name: str) -> float:
     return share
 
 
-def dtype_bytes(dtype: str, name: str) -> int:
-    """Bytes in one number of the named type."""
-    if str(dtype).lower() not in DTYPE_BYTES:
-        raise InputError(f"{name}: unknown type {dtype!r}. Write fp32, bf16, fp16 or fp8.")
-    return DTYPE_BYTES[str(dtype).lower()]
-
-
 def format_number(value: float) -> str:
     """Three significant figures, or a whole number with separators.
 
@@ -204,3 +197,8 @@ def format_duration(value: float) -> str:
 def plural(count: float, noun: str) -> str:
     """`1 node`, `2 nodes`."""
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def format_gib(size: float) -> str:
+    """Bytes as frameworks and `nvidia-smi` count them."""
+    return f"{format_number(size / 2**30)} GiB"

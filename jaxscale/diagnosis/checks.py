@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting.scaling import TrainingFit, fit_training
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.prediction import step_units
+from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.completion import NO_BATCH_UNITS
-from jaxscale.fitting.scaling.prediction import predicted_columns
 
 
 class SelfCheck(NamedTuple):
@@ -21,17 +22,16 @@ class SelfCheck(NamedTuple):
     inside_interval: bool
 
 
-def self_check(fit: TrainingFit) -> SelfCheck | None:
+def self_check(posterior: Posterior, fit: TrainingFit) -> SelfCheck | None:
     """Leave out the largest device count and predict it. None with fewer than three counts."""
-    last = fit.curve.take(np.array([-1]))
-    rest = fit.runs.take(fit.runs.devices < last.devices[0])
-    if len(np.unique(rest.devices)) < 2:
+    devices, measured = fit.curve.devices[-1], float(fit.curve.throughput[-1])
+    if len(np.unique(fit.runs.devices[fit.runs.devices < devices])) < 2:
         return None
-    found = predicted_columns(fit_training(fit.job, rest, fit.anchors), last.layout)
-    middle, low, high = (float(found[key][0]) for key in ("throughput", "low", "high"))
-    measured = float(last.throughput[0])
+    last = posterior.runs.take(posterior.usual.curve[-1])
+    times = np.quantile(posterior.below(devices).time_draws(last), [0.5, 0.95, 0.05])
+    middle, low, high = (step_units(posterior, last) / times).tolist()
     error, inside = middle / measured - 1, low <= measured <= high
-    return SelfCheck(int(last.devices[0]), measured, middle, low, high, error, inside)
+    return SelfCheck(int(devices), measured, middle, low, high, error, inside)
 
 
 class AmdahlCheck(NamedTuple):

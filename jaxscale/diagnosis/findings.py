@@ -1,4 +1,4 @@
-"""Findings from the runs table alone. `report.words.findings` has their sentences."""
+"""Findings from the runs table alone. `findings_words` has their sentences."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,11 @@ import pandas as pd
 from jaxscale.core.evidence import Finding
 from jaxscale.core.units import DTYPE_BYTES
 from jaxscale.diagnosis import findings_words as words
-from jaxscale.diagnosis import knee_words as knee_words
+from jaxscale.diagnosis import knee_words
 from jaxscale.diagnosis.impossible import impossible_figures
 from jaxscale.diagnosis.knee import find_knee
 from jaxscale.diagnosis.remedies import remedies
+from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
 
@@ -83,7 +84,9 @@ def _inside_a_node(fit: TrainingFit) -> Iterator[Cause]:
         yield _loss(fit, 0, last), Finding("intra_node_communication", message)
 
 
-def _between_nodes(fit: TrainingFit, last: int, path_known: bool) -> Iterator[Cause]:
+def _between_nodes(
+    fit: TrainingFit, posterior: Posterior, last: int, path_known: bool
+) -> Iterator[Cause]:
     """The loss from leaving one node up to the curve's run `last`."""
     curve, first = fit.curve, _inside(fit)
     if last <= first or curve.nodes[last] == 1 or (cost := _loss(fit, first, last)) <= _NOTABLE:
@@ -97,7 +100,7 @@ def _between_nodes(fit: TrainingFit, last: int, path_known: bool) -> Iterator[Ca
     else:
         advice = words.slow_link(wide_gradients=DTYPE_BYTES[fit.job.gradient_dtype] > 2)
     if fit.job.sharding in ("zero2", "fsdp") and last == len(curve.devices) - 1:
-        advice += knee_words.remedies(remedies(fit), fit.job)
+        advice += knee_words.remedies(remedies(posterior), fit.job)
     nodes = curve.nodes[first], curve.nodes[last]
     message = words.loss_between_nodes(*nodes, loss, advice, path_known)
     yield cost, Finding("inter_node_communication", message)
@@ -139,18 +142,18 @@ def _boundary(fit: TrainingFit) -> Iterator[Finding]:
         yield Finding("boundary_not_measured", words.BOUNDARY_NOT_MEASURED)
 
 
-def causes(fit: TrainingFit, table: pd.DataFrame) -> list[Finding]:
+def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[Finding]:
     """Why the job falls short of linear, the largest cause first; or that it is healthy."""
     kept = _per_device(fit)[-1] / _per_device(fit)[0]
     found, knee = list(_logged_loading(fit)), find_knee(fit)
     if knee is not None:
-        message = knee_words.knee(knee, fit.curve, remedies(fit), fit.job)
+        message = knee_words.knee(knee, fit.curve, remedies(posterior), fit.job)
         found.append((knee.share, Finding("knee", message)))
     if kept < HEALTHY:
         path_known = "transport" in table and bool(table["transport"].notna().any())
         found += [*_shrinking_batch(fit), *_growing_bubble(fit), *_inside_a_node(fit)]
         last = len(fit.curve.devices) - 1 if knee is None else knee.before
-        found += _between_nodes(fit, last, path_known)
+        found += _between_nodes(fit, posterior, last, path_known)
     ranked = [finding for _, finding in sorted(found, key=lambda cause: -cause[0])]
     if named := impossible_figures(fit, table) + ranked:
         return named

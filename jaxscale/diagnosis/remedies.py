@@ -5,17 +5,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxscale.core.cluster import Cluster
-from jaxscale.core.evidence import Estimate
+from jaxscale.core.evidence import Estimate, summarise
 from jaxscale.core.layout import Layout
-from jaxscale.fitting.scaling import TrainingFit
-from jaxscale.fitting.scaling.evaluation import take
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.rows import Rows, first
+from jaxscale.fitting.scaling.vouching import device_memory, state_bytes
 
 Change = Literal["shard_group", "zero1", "micro_batch"]
+LIKELY_TO_FIT = 0.85
 _LEAST_GAIN = 1.03
 _STATE_SHARE = 0.7  # of a device's memory that weights, gradients and optimiser state may take
-# Bytes for each parameter in mixed precision with Adam, and how many each ZeRO stage shards.
-_STATE_BYTES, _SHARDED_BYTES = 16, (0, 12, 14, 16)
 
 
 class Remedy(NamedTuple):
@@ -33,49 +32,42 @@ class Remedy(NamedTuple):
     state: float | None
 
 
-def _state(fit: TrainingFit, layout: Layout) -> float | None:
-    if fit.job.params is None:
-        return None
-    group = (layout.shard_size or layout.devices) / layout.weight_ranks
-    sharded = _SHARDED_BYTES[int(layout.sharding)]
-    return fit.job.params / layout.weight_ranks * (_STATE_BYTES - sharded + sharded / group)
+def _fits(posterior: Posterior, run: Rows) -> bool:
+    if posterior.known.shape:
+        return bool(np.mean(posterior.fullness_draws(run) < 1) >= LIKELY_TO_FIT)
+    memory = device_memory(posterior, run) or run.cluster.memory[0]
+    return bool(state_bytes(run.model.params, run.layout)[0] <= _STATE_SHARE * memory)
 
 
-def _fits(fit: TrainingFit, layout: Layout, memory: float | None) -> bool:
-    memory = memory or (fit.job.chip or Cluster()).memory
-    return (_state(fit, layout) or 0) <= _STATE_SHARE * memory
-
-
-def _changes(
-    fit: TrainingFit, run: Layout, memory: float | None
-) -> Iterator[tuple[Change, Layout]]:
-    if run.sharding:
-        groups = max(np.ceil(run.devices / run.nodes), run.model_parallel) * 2.0 ** np.arange(12)
-        groups = groups[(groups < (run.shard_size or run.devices)) & (run.devices % groups == 0)]
-        smaller = (run._replace(shard_size=group) for group in groups)
-        if fitting := next((layout for layout in smaller if _fits(fit, layout, memory)), None):
+def _changes(posterior: Posterior, run: Rows) -> Iterator[tuple[Change, Rows]]:
+    now = first(run.layout)
+    if now.sharding:
+        groups = max(np.ceil(now.devices / now.nodes), now.model_parallel) * 2.0 ** np.arange(12)
+        groups = groups[(groups < (now.shard_size or now.devices)) & (now.devices % groups == 0)]
+        smaller = (run.at(shard_size=group) for group in groups)
+        if fitting := next((one for one in smaller if _fits(posterior, one)), None):
             yield "shard_group", fitting
-    if run.sharding > 1 and _fits(fit, run._replace(sharding=1.0), memory):
-        yield "zero1", run._replace(sharding=1.0)
+    if now.sharding > 1 and _fits(posterior, whole := run.at(sharding=1.0, shard_size=0.0)):
+        yield "zero1", whole
     # Fewer micro-steps keep the global batch. That helps only where each one has its own traffic.
-    steps = run.accumulation / (2 if run.sharding > 1 and run.accumulation % 2 == 0 else 1)
-    yield "micro_batch", run._replace(batch_per_device=2 * run.batch_per_device, accumulation=steps)
+    steps = now.accumulation / (2 if now.sharding > 1 and now.accumulation % 2 == 0 else 1)
+    doubled = run.at(batch_per_device=2 * now.batch_per_device, accumulation=steps)
+    if not posterior.known.shape or _fits(posterior, doubled):
+        yield "micro_batch", doubled
 
 
-def remedies(
-    fit: TrainingFit, run: Layout | None = None, memory: float | None = None
-) -> list[Remedy]:
-    """The changes that would speed up `run`, and whose state fits `memory`, the best first.
+def remedies(posterior: Posterior, run: Rows | None = None) -> list[Remedy]:
+    """The changes that would speed up one row, and that should fit. By default, the largest run."""
+    run = run or posterior.runs.take(posterior.usual.curve[-1])
 
-    By default they are for the largest run, on the measured device.
-    """
-    run = run or take(fit.curve.layout, -1)
-    changes, layouts = zip(*_changes(fit, run, memory), strict=True)
-    together = Layout(*np.transpose([run, *layouts]))
-    rates = together.global_batch[:, None] / fit.over_draws(together, fit.posterior).total
-    gains = np.quantile(rates[1:] / rates[0], [0.5, 0.05, 0.95], axis=1).T.tolist()
-    return [
-        Remedy(change, layout, Estimate(middle, low, high, "assumed"), _state(fit, layout))
-        for change, layout, (middle, low, high) in zip(changes, layouts, gains, strict=True)
-        if middle >= _LEAST_GAIN
-    ]
+    def rates(row: Rows) -> np.ndarray:
+        return row.layout.global_batch / posterior.time_draws(row, None)[0]
+
+    found, now = [], rates(run)
+    for change, after in _changes(posterior, run):
+        gain, state = summarise(rates(after) / now, "assumed"), None
+        if posterior.known.size:
+            state = float(state_bytes(after.model.params, after.layout)[0])
+        if (gain.value or 0) >= _LEAST_GAIN:
+            found.append(Remedy(change, first(after.layout), gain, state))
+    return sorted(found, key=lambda remedy: -(remedy.gain.value or 0))

@@ -1,12 +1,15 @@
 """Is this normal? Each run of a known model, beside what such a layout usually reaches."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxscale.core.evidence import Finding
-from jaxscale.diagnosis import layout_words as words
-from jaxscale.fitting.transformer import Rows, mfu, prior
+from jaxscale.core.units import plural
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import prior
+from jaxscale.fitting.transformer.utilisation import mfu
 
 # Shares of the usual figure: a run is slow under the first if it is also below the usual interval,
 # and under the second in any case.
@@ -15,6 +18,19 @@ _SLOW, _FAR_SLOWER = 0.7, 0.5
 _BROKEN_NETWORK = 0.05
 _MOST_REACHED = 0.85  # of the peak: even one large matrix product does no better
 _FEW_TOKENS = 2048
+_NEXT_TESTS = {
+    "network": "The likely cause is the network between nodes. Run the same batch per device on "
+    "one node: if that is normal, test the network with nccl-tests or `jaxscale bench`, and look "
+    "for a fallback to sockets with NCCL_DEBUG=INFO.",
+    "rate": "Times the devices it would be normal: is the rate one device's, as torchtitan's `tps` "
+    "is? If so, give the whole job's.",
+    "host": "With so few tokens in a micro-batch, the likely cause is the host: kernel launches or "
+    "the loader. Double the micro-batch, and rerun on synthetic data.",
+    "device": "A slow network would not explain it. Rerun on synthetic data to rule out the "
+    "loader; then check for fp32 arithmetic, unfused attention, offloading, and throttling "
+    "(`jaxscale bench --compute`).",
+}
+_POOR_MFU = 0.2
 
 
 class Standing(NamedTuple):
@@ -72,12 +88,52 @@ def findings(rows: Rows, judged: tuple[Standing, ...]) -> list[Finding]:
     found, peak = [], _peak(rows)
     if over := [one for one in judged if one.mfu > _MOST_REACHED * peak[one.row]]:
         worst = max(over, key=lambda one: one.mfu)
-        message = words.above_the_peak(worst, rows.layout.devices[worst.row])
+        message = _above_the_peak(worst, rows.layout.devices[worst.row])
         found.append(Finding("impossible_figure", message))
     if slow := [one for one in judged if one.is_slow]:
         worst = min(slow, key=lambda one: one.mfu / one.usual_mfu)
         run = rows.take(worst.row)
         where = run.layout.devices[0], str(run.accelerator[0])
-        message = words.low_utilisation(worst, *where, _cause(run, worst), len(slow) - 1)
+        message = _low_utilisation(worst, *where, _cause(run, worst), len(slow) - 1)
         found.append(Finding("low_utilisation", message))
     return found
+
+
+def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str]) -> str:
+    """Whether the runs are normal for their layouts."""
+    if not standings:
+        return (
+            f"Calibrated on {plural(runs, 'run')}. With a step time and --measured-on, it would "
+            "say whether that speed is normal."
+        )
+    if "impossible_figure" in codes:
+        return "These figures cannot be right: no training gets so much from these devices."
+    grade = "Slower than usual" if "low_utilisation" in codes else "Normal for this hardware"
+    worst = min(standings, key=lambda one: one.mfu / one.usual_mfu)
+    which = "the run" if len(standings) == 1 else "the weakest run"
+    if worst.mfu > worst.usual_mfu_high:
+        grade = "Faster than usual"
+    elif worst.usual_mfu < _POOR_MFU and "low_utilisation" not in codes:
+        grade = "Normal for the layout, but the layout is a slow one"
+    return (
+        f"{grade}: {which} reaches {worst.mfu:.0%} of the peak, where such a layout usually "
+        f"reaches {worst.usual_mfu:.0%} ({worst.usual_mfu_low:.0%} to {worst.usual_mfu_high:.0%})."
+    )
+
+
+def _above_the_peak(standing: Standing, devices: float) -> str:
+    return (
+        f"The run on {plural(devices, 'device')} would be at {standing.mfu:.0%} of their peak. One "
+        "of --model, --measured-on, --sequence-length, the batch or the rate's unit is wrong."
+    )
+
+
+def _low_utilisation(
+    standing: Standing, devices: float, accelerator: str, cause: str, others: int
+) -> str:
+    more = f" So {'does' if others == 1 else 'do'} {plural(others, 'other')}." if others else ""
+    return (
+        f"On {devices:,.0f} x {accelerator} the run reaches {standing.mfu:.0%} of the peak, "
+        f"far below the usual {standing.usual_mfu:.0%}."
+        f"{more} {_NEXT_TESTS[cause]}"
+    )

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core.arrays import Values, real
 from jaxscale.core.layout import SHARDING_STAGES
+from jaxscale.laws.arrays import Values, real
 
 
 def ring_factor(devices: Values) -> jax.Array:

@@ -8,8 +8,8 @@ from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 
 
-def beyond(level: Array, threshold: float) -> jax.Array:
-    """0 up to `threshold` and 1 from the next whole number on. It makes a level a fraction."""
+def ramp(level: Array, threshold: float) -> jax.Array:
+    """A differentiable `level > threshold`: 0 up to it, and 1 from the next whole number on."""
     return jnp.clip(level - threshold, 0, 1)
 
 
@@ -18,7 +18,7 @@ def recomputed(layout: Layout) -> jax.Array:
 
     Between `selective` and `full`, the activations that are cheapest to make are dropped first.
     """
-    return beyond(layout.recompute, 1) ** 2
+    return ramp(layout.recompute, 1) ** 2
 
 
 def expert_share(model: Model) -> Array:

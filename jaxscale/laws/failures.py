@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core.arrays import Array, Values, as_real, real
+from jaxscale.core.arrays import Array
+from jaxscale.laws.arrays import Values, as_real, real
 
 
 class Failures(NamedTuple):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core.arrays import as_real
 from jaxscale.core.coefficients import Coefficients
-from jaxscale.core.layout import Layout
+from jaxscale.core.layout import MOMENT_BYTES, Layout
 from jaxscale.core.model import Model
 from jaxscale.core.transformer import MemoryCoefficients
 from jaxscale.laws import counts
+from jaxscale.laws.arrays import as_real
 
 # Bytes for each parameter of a gathered layer: 16-bit weights, and a gradient on its way out.
 _GATHERED_BYTES = 4
@@ -44,18 +44,18 @@ def _state(m: MemoryCoefficients, layout: Layout, dense: jax.Array, experts: jax
     whole, owned = dense + experts, dense / dense_ranks + experts / expert_ranks
 
     def held(stage: int) -> jax.Array:
-        return whole + counts.beyond(layout.sharding, stage - 1) * (owned - whole)
+        return whole + counts.ramp(layout.sharding, stage - 1) * (owned - whole)
 
     # Weights that are trained in fp32 are their own master copy.
-    widened = counts.beyond(layout.precision / 16, 1) * jnp.maximum(4 - m.weight_bytes, 0)
-    copies = counts.beyond(16 / layout.precision, 1) * m.low_precision_bytes
+    widened = counts.ramp(layout.precision / 16, 1) * jnp.maximum(4 - m.weight_bytes, 0)
+    copies = counts.ramp(16 / layout.precision, 1) * m.low_precision_bytes
     weights = (m.weight_bytes + widened + copies) * held(3)
     # A pipeline keeps its stage gathered from one micro-batch to the next.
-    kept = counts.beyond(layout.pipeline_parallel, 1) * (whole - held(3))
+    kept = counts.ramp(layout.pipeline_parallel, 1) * (whole - held(3))
     return (
         weights + 2 * kept,
         m.gradient_bytes * (held(2) + kept),
-        (m.optimiser_bytes - 2 * widened) * held(1),
+        (m.optimiser_bytes + layout.moment_bytes - MOMENT_BYTES["adam"] - 2 * widened) * held(1),
     )
 
 
@@ -67,15 +67,15 @@ def _layer_bytes(m: MemoryCoefficients, model: Model, layout: Layout) -> tuple:
     inner = m.inner_bytes * (counts.attention_width(model) + mlp)
     split = tokens / tensor * (inner + m.routed_bytes * visits * model.hidden)
     gathered = m.gathered_bytes * (tokens * model.hidden - stream)
-    narrow = 1 + counts.beyond(16 / layout.precision, 1) * (m.low_precision_share - 1)
+    narrow = 1 + counts.ramp(16 / layout.precision, 1) * (m.low_precision_share - 1)
     unscored = narrow * (m.stream_bytes * stream + gathered + split)
     scores = (1 - layout.flash_attention) * model.heads * layout.sequence_length
     made = unscored + m.score_bytes * scores * tokens / tensor
 
     inputs = jnp.minimum(2 * stream, unscored)
     selective = inputs + jnp.minimum(m.selective_share, 1) * (unscored - inputs)
-    kept = made + counts.beyond(layout.recompute, 0) * (selective - made)
-    kept += counts.beyond(layout.recompute, 1) * (inputs - selective)
+    kept = made + counts.ramp(layout.recompute, 0) * (selective - made)
+    kept += counts.ramp(layout.recompute, 1) * (inputs - selective)
     wide = jnp.maximum(layout.precision / 16, 1)
     return made * wide, kept * wide
 
@@ -95,7 +95,7 @@ def memory(coefficients: Coefficients, model: Model, layout: Layout) -> Memory:
     m = as_real(coefficients.memory or MemoryCoefficients())
     model, layout = as_real(model), as_real(layout)
     stages, tensor = layout.pipeline_parallel, layout.tensor_parallel
-    piped = counts.beyond(stages, 1)
+    piped = counts.ramp(stages, 1)
     experts = counts.held_params(model, layout)[1] * stages / model.layers
     blocks = jnp.maximum(model.params - model.expert_params - model.embedding_params, 0)
     dense = blocks / (tensor * model.layers)
@@ -103,7 +103,7 @@ def memory(coefficients: Coefficients, model: Model, layout: Layout) -> Memory:
     tables = table * (1 + (1 - piped) * (1 - model.tied))
     made, kept = _layer_bytes(m, model, layout)
     whole_layers = m.gathered_layers * (dense + experts) + table
-    buffers = m.workspace + counts.beyond(layout.sharding, 1) * _GATHERED_BYTES * whole_layers
+    buffers = m.workspace + counts.ramp(layout.sharding, 1) * _GATHERED_BYTES * whole_layers
     logits = m.logit_bytes * counts.tokens(layout) * model.vocab / tensor
 
     def stage(layers: jax.Array, in_flight: jax.Array, logits: jax.Array) -> tuple:
@@ -116,7 +116,7 @@ def memory(coefficients: Coefficients, model: Model, layout: Layout) -> Memory:
     most, fewest = counts.stage_layers(model, layout)
     # Interleaved stages start more micro-batches before the first one comes back.
     chunks = layout.virtual_stages
-    interleaved = counts.beyond(chunks, 1) * (stages - 1)
+    interleaved = counts.ramp(chunks, 1) * (stages - 1)
     first = stage(most, stages + interleaved / chunks, (1 - piped) * logits)
     last = stage(fewest, 1 + interleaved * (1 - 1 / chunks), logits)
     # The margin keeps rounding from deciding a tie differently for each part.

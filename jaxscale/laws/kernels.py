@@ -41,9 +41,9 @@ class Layer(NamedTuple):
 def _speedup(t: TransformerCoefficients, layout: Layout, cluster: Cluster) -> jax.Array:
     """How much faster a product is than at 16 bits."""
     halvings = jnp.log2(16 / layout.precision)
-    rated = counts.beyond(halvings, 0) * jnp.log(cluster.fp8_speedup)
-    rated += counts.beyond(halvings, 1) * jnp.log(cluster.fp4_speedup / cluster.fp8_speedup)
-    return jnp.exp(t.low_precision_gain * rated) * _FP32_SPEEDUP ** counts.beyond(-halvings, 0)
+    rated = counts.ramp(halvings, 0) * jnp.log(cluster.fp8_speedup)
+    rated += counts.ramp(halvings, 1) * jnp.log(cluster.fp4_speedup / cluster.fp8_speedup)
+    return jnp.exp(t.low_precision_gain * rated) * _FP32_SPEEDUP ** counts.ramp(-halvings, 0)
 
 
 def _products(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> tuple:
@@ -68,7 +68,7 @@ def _products(t: TransformerCoefficients, model: Model, layout: Layout, cluster:
 def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> tuple:
     """Seconds for one pass of flash attention, and for one pass that keeps the scores."""
     queries = counts.tokens(layout) / layout.tensor_parallel
-    wide = 1 + counts.beyond(layout.precision / 16, 1)
+    wide = 1 + counts.ramp(layout.precision / 16, 1)
     per_key = queries * counts.flops_per_key(model) * wide / cluster.flops
     keys = counts.keys_seen(model, layout.sequence_length)
     keys += t.attention_ramp * layout.context_parallel
@@ -93,15 +93,15 @@ def layer(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Clu
     moved += tokens * (
         t.inner_traffic * inner + t.routing_traffic * counts.visits(model) * model.hidden
     )
-    casts = counts.beyond(16 / layout.precision, 1)
+    casts = counts.ramp(16 / layout.precision, 1)
     moved = moved * jnp.maximum(layout.precision / 16, 1) + casts * t.cast_traffic * operands
     elementwise = moved / cluster.memory_bandwidth
 
-    selective, full = counts.beyond(layout.recompute, 0), counts.recomputed(layout)
+    selective, full = counts.ramp(layout.recompute, 0), counts.recomputed(layout)
     again = full + (selective - full) * t.selective_share
     launch = t.launch_time * (1 + casts / 2) + t.expert_launch_time * counts.expert_share(model)
-    launch += t.tensor_launch_time * counts.beyond(layout.tensor_parallel, 1)
-    piped = counts.beyond(layout.pipeline_parallel, 1)
+    launch += t.tensor_launch_time * counts.ramp(layout.tensor_parallel, 1)
+    piped = counts.ramp(layout.pipeline_parallel, 1)
     launch += t.stage_launch_time * piped * layout.tensor_parallel
     return Layer(
         matmul=3 * matmul,
@@ -124,7 +124,7 @@ def output_layer(
 
 def update(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> jax.Array:
     """Seconds for the optimiser's update of the parameters that one device owns."""
-    sharded = counts.beyond(layout.sharding, 0)
+    sharded = counts.ramp(layout.sharding, 0)
     parts = zip(counts.held_params(model, layout), counts.shard_ranks(layout), strict=True)
     owned = sum(held * (1 - sharded + sharded / ranks) for held, ranks in parts)
     return t.step_overhead + owned * t.optimiser_traffic / cluster.memory_bandwidth

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 
-from jaxscale.core.arrays import Array, Values, as_real, real
+from jaxscale.core.arrays import Array
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
+from jaxscale.laws.arrays import Values, as_real, real
 from jaxscale.laws.knees import size_factor
 from jaxscale.laws.timing import step
 
@@ -147,19 +148,14 @@ def to_parameters(
     return Parameters(**{name: value + each for name, value in fields.items()}, drift=c.drift)
 
 
-def step_breakdown(
+def as_job(
     parameters: Parameters,
     devices: Values,
     nodes: Values,
     batch_per_device: Values,
-    accumulation: Values = 1.0,
-) -> Breakdown:
-    """The parts of one optimiser step, in seconds: `step`, for a job given as `Parameters`.
-
-    >>> job = Parameters(sample_time=0.01, inter_node_time=0.14)
-    >>> round(float(step_breakdown(job, devices=8, nodes=8, batch_per_device=32).inter_node), 3)
-    0.245
-    """
+    accumulation: Values,
+) -> tuple[Coefficients, Model, Layout, Cluster]:
+    """The arguments of `step` for a job given as `Parameters`."""
     p: Array = as_real(parameters)
     layout = Layout(
         devices=real(devices),
@@ -178,7 +174,23 @@ def step_breakdown(
     # Only the ratio of the gradient's size to a link's rating counts, and the times give that.
     model = Model(params=1.0)
     cluster = Cluster(1.0, intra_node_bandwidth=1.0, link=1.0, devices_per_node=p.devices_per_node)
-    parts = step(from_parameters(p, model, layout, cluster), model, layout, cluster)
+    return from_parameters(p, model, layout, cluster), model, layout, cluster
+
+
+def step_breakdown(
+    parameters: Parameters,
+    devices: Values,
+    nodes: Values,
+    batch_per_device: Values,
+    accumulation: Values = 1.0,
+) -> Breakdown:
+    """The parts of one optimiser step, in seconds: `step`, for a job given as `Parameters`.
+
+    >>> job = Parameters(sample_time=0.01, inter_node_time=0.14)
+    >>> round(float(step_breakdown(job, devices=8, nodes=8, batch_per_device=32).inter_node), 3)
+    0.245
+    """
+    parts = step(*as_job(parameters, devices, nodes, batch_per_device, accumulation))
     return Breakdown(*(getattr(parts, name) for name in Breakdown._fields))
 
 

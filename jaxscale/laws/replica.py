@@ -10,8 +10,9 @@ from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
-from jaxscale.laws import counts, kernels, model_parallel
+from jaxscale.laws import counts, kernels
 from jaxscale.laws.network import Network
+from jaxscale.laws.parallelism import AXES
 
 
 class ReplicaTime(NamedTuple):
@@ -65,9 +66,7 @@ def counted(
         "attention": layer.attention,
         "elementwise": layer.elementwise,
         "recompute": layer.recompute,
-        "tensor": model_parallel.tensor_time(t, c.hierarchy, model, layout, network),
-        "context": model_parallel.context_time(t, model, layout, network),
-        "expert": model_parallel.expert_time(t, model, layout, network),
+        **{axis.name: axis.traffic(c, model, layout, network) for axis in AXES if axis.per_layer},
     }
     # The host runs ahead of the device, so a layer takes about the longer of their two times.
     on_device = sum(each.values())
@@ -77,7 +76,7 @@ def counted(
     output = kernels.output_layer(t, model, layout, cluster)
     stage = {name: seconds * model.layers / stages for name, seconds in each.items()}
     stage["matmul"] += output / stages
-    stage["pipeline"] = model_parallel.pipeline_time(t, model, layout, network)
+    stage |= {one.name: one.traffic(c, model, layout, network) for one in AXES if not one.per_layer}
     micro_step: Array = sum(stage.values())
 
     # The last stage has the output layer, and so is given the fewest layers.

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core.arrays import Values, real
+from jaxscale.laws.arrays import Values, real
 
 
 def ideal_speedup(devices: Values, base_devices: Values = 1.0) -> jax.Array:

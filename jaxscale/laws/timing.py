@@ -5,15 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxscale.core.arrays import Values, as_real, real, soft_min
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.laws import counts, replica
-from jaxscale.laws.exchange import Exchange, exchange
+from jaxscale.laws.arrays import Values, as_real, real, soft_min
 from jaxscale.laws.knees import exposed_knee
 from jaxscale.laws.network import Network, place
+from jaxscale.laws.parallelism.data import Exchange, exchange
 from jaxscale.laws.speedup import straggler_factor
 
 
@@ -66,9 +66,9 @@ def _exchanges(
     if c.transformer is None:
         return exchange(c, model.params, layout.tensor_parallel, layout, cluster, network)
     # A pipeline keeps its stage gathered from one micro-batch to the next.
-    gathers = 1 + (layout.accumulation - 1) * (1 - counts.beyond(layout.pipeline_parallel, 1))
+    gathers = 1 + (layout.accumulation - 1) * (1 - counts.ramp(layout.pipeline_parallel, 1))
     # ZeRO-1 scatters gradients and gathers weights, which may be narrower.
-    zero1 = counts.beyond(layout.sharding, 0) - counts.beyond(layout.sharding, 1)
+    zero1 = counts.ramp(layout.sharding, 0) - counts.ramp(layout.sharding, 1)
     width = layout.gradient_width + zero1 * (layout.weight_width - layout.gradient_width) / 2
     layout = layout._replace(accumulation=gathers, gradient_width=width)
     routed = jnp.clip(model.expert_params, 1, model.params - 1)

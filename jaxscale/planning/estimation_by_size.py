@@ -1,7 +1,7 @@
 """An estimate from a model's size alone: communication, and what it costs in efficiency."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +12,25 @@ from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import Offer, catalogue, pod_warnings
 from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import summarise
+from jaxscale.core.layout import MOMENT_BYTES, Layout
 from jaxscale.core.numerics import host_float64
 from jaxscale.core.results import Result
+from jaxscale.core.storage import header
 from jaxscale.fitting.scaling.completion import complete
 from jaxscale.fitting.scaling.evaluation import over_draws
 from jaxscale.fitting.scaling.inference import prior_draws
 from jaxscale.fitting.scaling.job import Facts
 from jaxscale.fitting.scaling.priors import TYPICAL_LINK_SHARE
-from jaxscale.planning.memory import check_optimizer, check_sharding, model_state
-from jaxscale.planning.offers import optional, parse_devices, parse_memory
+from jaxscale.fitting.scaling.vouching import state_bytes
+from jaxscale.fitting.sizes import parse_sizes
+from jaxscale.planning.offers import Amount, optional
+from jaxscale.readers.keywords import parse_columns
 
-Amount = str | float | None
-_MOST_ROWS = 1000
+# The columns that say nothing of a model's shape, or of a layout that needs one.
+BY_SIZE = {
+    "params", "gradient_dtype", "sharding", "optimizer", "devices", "accumulation",
+    "devices_per_node", "link", "intra_node_bandwidth", "flops", "device_memory",
+}  # fmt: skip
 _HOP_LATENCY = 2e-6  # seconds for each hop of a ring
 _UTILISATION = 0.4
 _PCIE = 31.5e9
@@ -31,26 +38,26 @@ _PCIE = 31.5e9
 
 @dataclass(frozen=True, eq=False)
 class Estimation(Result):
-    """What `estimate` returns. Every figure rests on assumptions.
-
-    Attributes:
-        hardware: the name and the ratings of a node.
-        predictions: a row for each layout.
-    """
+    """What `estimate` returns. `predictions` has a row for each layout."""
 
     params: float
     gradient_bytes: float
-    compute_time: float | None
-    sharding: str
-    optimizer: str
-    hardware: Mapping[str, Any]
     predictions: pd.DataFrame
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
 
     def _document(self) -> dict[str, Any]:
-        facts = {field.name: getattr(self, field.name) for field in fields(Estimation)}
-        return {"format": "jaxscale.estimate", "version": 1, **facts}
+        return header("jaxscale.estimate") | vars(self)
+
+
+@dataclass(frozen=True, eq=False)
+class SizeEstimation(Estimation):
+    """The estimate from a model's size. `hardware` holds the name and the ratings of a node."""
+
+    compute_time: float | None
+    sharding: str
+    optimizer: str
+    hardware: Mapping[str, Any]
 
 
 class _Step(NamedTuple):
@@ -93,15 +100,12 @@ def _node(hardware: str | None, typed: dict[str, Any], notes: list[str]) -> Offe
 
 
 def _compute_from_work(
-    work: float, node: Offer, flops: Amount, utilisation: Amount, notes: list[str]
+    work: float, node: Offer, flops: float | None, utilisation: Amount, notes: list[str]
 ) -> tuple[float, float]:
     """Seconds for `work` FLOPs, and the standard deviation of their log."""
-    peak = optional(units.parse_count, flops, "--flops")
-    peak = peak or (node.accelerator.flops if node.accelerator else None)
+    peak = flops or (node.accelerator.flops if node.accelerator else None)
     if peak is None:
         raise InputError("--tokens-per-device needs the device's peak. Give --hardware or --flops.")
-    if peak < 1e9:
-        raise InputError(f"--flops: {flops} FLOP/s is no accelerator. Write 989T for 989 TFLOP/s.")
     notes.append("6 FLOPs a parameter a token")
     if utilisation is None:
         notes.append(f"compute reaches about {_UTILISATION:.0%} of the peak (--utilisation)")
@@ -117,10 +121,7 @@ def _device_counts(devices: Any, node: Offer) -> np.ndarray:
     if devices is None:
         sizes = [1, 2, 4, 8, 16, 64] if node.inter_node_bandwidth else [1]
         devices = [per_node * nodes for nodes in sizes if per_node * nodes > 1] or [1]
-    listed = devices.split(",") if isinstance(devices, str) else np.ravel(devices).tolist()
-    if not 0 < len(listed) <= _MOST_ROWS:
-        raise InputError(f"--devices: {len(listed)} counts. Give from 1 to {_MOST_ROWS}.")
-    counts = np.array([parse_devices(count, "--devices") for count in listed])
+    counts = np.array(parse_sizes(devices, "devices"))
     if counts.max() > per_node and node.inter_node_bandwidth is None:
         raise InputError(
             f"--devices: {counts.max()} devices need several nodes of {per_node}, and the network "
@@ -188,40 +189,36 @@ def _memory_warnings(rows: list[dict[str, Any]], node: Offer) -> list[str]:
 
 
 def estimate_by_size(
-    params: str | float,
     hardware: str | None,
-    gradient_dtype: str | None,
-    *,
+    given: dict[str, Any],
     compute_time: Amount,
     tokens_per_device: Amount,
     utilisation: Amount,
-    devices: Any,
-    devices_per_node: Amount,
-    link: Amount,
-    intra_node_bandwidth: Amount,
-    flops: Amount,
-    memory: Amount,
-    sharding: str | None,
-    accumulation: str | int | None,
     overlap: Amount,
-    optimizer: str | None,
 ) -> Estimation:
     """See `estimate`. Times are at the links' ratings, so that they can be checked by hand.
 
     Efficiency is relative to one device, and allows for links that reach less than their rating.
     """
-    sharding = check_sharding("fsdp" if sharding == "zero3" else sharding or "none")
-    count = units.parse_params(params, "--params")
-    size = count * units.dtype_bytes(gradient_dtype or "fp32", "--gradient-dtype")
-    state = model_state(count, size, sharding, optimizer)
-    notes = [] if gradient_dtype else ["fp32 gradients (--gradient-dtype)"]
+    columns = parse_columns(**given | {"devices": None})
+    count, sharding, steps = (
+        columns["params"],
+        columns.get("sharding", "none"),
+        columns.get("accumulation", 1),
+    )
+    width, optimizer = (
+        units.DTYPE_BYTES[columns.get("gradient_dtype", "fp32")],
+        columns.get("optimizer"),
+    )
+    size, notes = (
+        count * width,
+        [] if "gradient_dtype" in columns else ["fp32 gradients (--gradient-dtype)"],
+    )
     typed = {
-        "devices_per_node": optional(parse_devices, devices_per_node, "--devices-per-node"),
-        "inter_node_bandwidth": optional(units.parse_bandwidth, link, "--link"),
-        "intra_node_bandwidth": optional(
-            units.parse_bandwidth, intra_node_bandwidth, "--intra-node-bandwidth"
-        ),
-        "memory": optional(parse_memory, memory, "--memory"),
+        "devices_per_node": columns.get("devices_per_node"),
+        "inter_node_bandwidth": columns.get("link"),
+        "intra_node_bandwidth": columns.get("intra_node_bandwidth"),
+        "memory": columns.get("device_memory"),
     }
     node = _node(hardware, typed, notes)
     compute, spread = optional(units.parse_duration, compute_time, "--compute-time"), 0.0
@@ -229,15 +226,19 @@ def estimate_by_size(
         raise InputError("Give --compute-time or --tokens-per-device with --utilisation, not both.")
     if tokens_per_device is not None:
         work = 6 * count * units.parse_count(tokens_per_device, "--tokens-per-device")
-        compute, spread = _compute_from_work(work, node, flops, utilisation, notes)
+        compute, spread = _compute_from_work(work, node, columns.get("flops"), utilisation, notes)
     if compute is not None and not 1e-9 <= compute <= 1e9:
         raise InputError(f"A step of {compute:.3g} s is out of range. Check the compute's units.")
-    steps = parse_devices(1 if accumulation is None else accumulation, "--accumulation")
-    job = _Step(size, state.weights, sharding, steps, compute, spread)
+    job = _Step(size, count * (2 if width < 4 else 4), sharding, steps, compute, spread)
     hidden = optional(units.parse_share, overlap, "--overlap")
-    counts = _device_counts(devices, node)
+    counts, moments = _device_counts(given.get("devices"), node), MOMENT_BYTES[optimizer or "adam"]
+    layouts = Layout.of(
+        devices=counts, sharding=sharding, gradient_width=width, moment_bytes=moments
+    )
     with host_float64():
-        rows = [_row(job, node, n) | {"memory": state.per_device(n)} for n in counts.tolist()]
+        rows = [_row(job, node, n) for n in counts.tolist()]
+    for row, state in zip(rows, state_bytes(count, layouts), strict=True):
+        row["memory"] = state
     if compute is not None:
         facts = Facts(count, size, None, node.devices_per_node, sharding, overlap=hidden)
         facts = facts._replace(batch_per_device=1, accumulation=steps)
@@ -250,12 +251,12 @@ def estimate_by_size(
         notes.append("no sharding (--sharding)")
     if optimizer is None:
         notes.append("Adam's state in memory (--optimizer)")
-    return Estimation(
+    return SizeEstimation(
         params=count,
         gradient_bytes=size,
         compute_time=compute,
         sharding=sharding,
-        optimizer=check_optimizer(optimizer),
+        optimizer=optimizer or "adam",
         hardware={"name": hardware and node.name, **{key: getattr(node, key) for key in typed}},
         predictions=pd.DataFrame(rows),
         assumptions=tuple(notes),

@@ -2,27 +2,30 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxscale.analysis import FitResult
-from jaxscale.analysis.transformers.predictions import Parts
+from jaxscale.core.columns import SIZES
 from jaxscale.core.errors import InputError, JaxscaleWarning
 from jaxscale.core.results import Result
 from jaxscale.core.storage import PathLike
-from jaxscale.fitting.scaling.prediction import parse_level
+from jaxscale.fitting import prediction
+from jaxscale.fitting.posterior import Parts, Posterior
+from jaxscale.fitting.prediction import with_interval
+from jaxscale.fitting.request import request
+from jaxscale.fitting.rows import Rows
 from jaxscale.planning import advice
-from jaxscale.planning.basis import knows_hardware
+from jaxscale.planning.advice import Suggestion
 from jaxscale.planning.offers import Amount, optional, parse_price
-from jaxscale.planning.outlooks import Outlook, by_shape, by_trend, with_interval
 from jaxscale.planning.reliability import parse_reliability
-from jaxscale.planning.remedies import Suggestion
-from jaxscale.planning.scenario import refuse_shape_flags
+from jaxscale.planning.sensitivity import bandwidth_needed, parse_target
 from jaxscale.planning.what_ifs import WhatIf, what_if
-from jaxscale.planning.workload import WorkRequest, parse_workload
+from jaxscale.planning.workload import Workload, WorkRequest, parse_workload
+
+_MOST_TARGETS = 200
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,20 +63,66 @@ class Forecast(Result):
         }
 
 
-def _time_columns(outlook: Outlook, price: float | None, level: float) -> dict[str, Any]:
-    work, layouts = outlook.work, outlook.layouts
-    times = work.seconds(layouts, outlook.step_times)
+def _time_columns(
+    posterior: Posterior, rows: Rows, work: Workload, price: float | None, level: float
+) -> dict[str, Any]:
+    layouts = rows.layout
+    times = work.seconds(layouts, posterior.time_draws(rows))
     steps = np.median(work.steps(layouts.global_batch[:, None]), axis=1)
-    hourly = (price or np.nan) * outlook.table["nodes"].to_numpy()[:, None] / 3600
     columns = with_interval("time", times, level)
     return {
-        "steps": None if outlook.request.base_batch is None else steps,
+        "steps": steps if posterior.known.batch else None,
         **columns,
         "days": columns["time"] / 86400,
         "device_hours": columns["time"] / 3600 * layouts.devices,
-        **with_interval("cost", times * hourly, level),
+        **with_interval("cost", times * (price or np.nan) * layouts.nodes[:, None] / 3600, level),
         "goodput": np.median(work.goodputs(layouts.devices), axis=1),
     }
+
+
+def _unchanged_rate(posterior: Posterior, rows: Rows, asked: dict[str, Any]) -> np.ndarray:
+    """The throughput of as many devices, without the what-if."""
+    if "layouts" not in asked:
+        same_nodes = rows.cluster.devices_per_node[0] == posterior.usual.columns["devices_per_node"]
+        asked = asked | {
+            "devices": rows.layout.devices,
+            "nodes": rows.layout.nodes if same_nodes else None,
+        }
+    before = request(posterior, checked=False, **asked)
+    return prediction.step_units(posterior, before) / np.median(
+        posterior.time_draws(before), axis=1
+    )
+
+
+def _speedup_columns(
+    posterior: Posterior, rows: Rows, work: Workload, level: float
+) -> dict[str, Any]:
+    """Over the smallest run, on the rows' hardware: in throughput, and in time to the target."""
+    run = posterior.runs.take(posterior.usual.curve[0])
+    if np.any(rows.layout.sequence_length != run.layout.sequence_length) or np.any(
+        rows.layout.model_parallel != run.layout.model_parallel
+    ):
+        return {}
+    sizes = {name: getattr(run.layout, name) for name in SIZES[:4]}
+    if rows.cluster.devices_per_node[0] != run.cluster.devices_per_node[0]:
+        del sizes["nodes"]
+    smallest = rows.take(0).at(**sizes)
+    steps, first_steps = posterior.time_draws(rows), posterior.time_draws(smallest)
+    rates = rows.layout.global_batch[:, None] / steps / (run.layout.global_batch / first_steps)
+    to_target = work.seconds(smallest.layout, first_steps) / work.seconds(rows.layout, steps)
+    return {
+        "speedup": np.median(rates, axis=1),
+        **with_interval("speedup_to_target", to_target, level),
+    }
+
+
+def _links_needed(posterior: Posterior, rows: Rows, efficiency: np.ndarray, target: float) -> list:
+    if len(rows) > _MOST_TARGETS:
+        raise InputError(f"--target-efficiency takes up to {_MOST_TARGETS} layouts. Give fewer.")
+    return [
+        bandwidth_needed(posterior, rows.take(row), now, target)._asdict()
+        for row, now in enumerate(efficiency)
+    ]
 
 
 def forecast(
@@ -112,53 +161,60 @@ def forecast(
         layouts: or `columns`: for a transformer's fit, any layouts, as in `FitResult.predict`.
     """
     changed = fit if isinstance(fit, WhatIf) else what_if(fit)
-    share, has_work = parse_level(level), samples is not None or tokens is not None
+    share, has_work = prediction.parse_level(level), samples is not None or tokens is not None
     if price_per_hour is not None and not has_work:
         raise InputError("--price-per-hour needs the work to price. Give --samples or --tokens.")
     if base_batch is not None and critical_batch is None:
         raise InputError("--base-batch changes nothing without --critical-batch. Give that too.")
-    asked = {name: value for name, value in columns.items() if value is not None}
-    sizes = {
-        "devices": devices,
-        "nodes": nodes,
-        "batch_per_device": batch_per_device,
-        "accumulation": accumulation,
-        "global_batch": global_batch,
-        "global_batch_tokens": asked.pop("global_batch_tokens", None),
-    }
-    if layouts is not None:
-        asked["layouts"] = layouts
-    if changed.fit.transformer is None:
-        refuse_shape_flags(asked)
-    shaped = changed.needs_shape or bool(asked)
-    by_default = shaped or knows_hardware(changed.fit)
-    reliability = parse_reliability(goodput, mtbf, checkpoint_time, restart_time, by_default)
-    work = partial(parse_workload, samples, tokens, critical_batch, base_batch, reliability)
-    if shaped:
-        outlook = by_shape(changed, sizes | asked, work, share, target_efficiency)
-    else:
-        outlook = by_trend(changed, sizes, work, share, target_efficiency)
+    sizes = zip(SIZES, (devices, nodes, batch_per_device, accumulation, global_batch), strict=True)
+    given = {**dict(sizes), **columns, "layouts": layouts}
+    asked = {name: value for name, value in given.items() if value is not None}
+    posterior, rows = changed.posterior, changed.rows(**asked)
+    shaped = changed.fit.transformer is not None
+    reliability = parse_reliability(goodput, mtbf, checkpoint_time, restart_time, shaped)
+    smallest = float(posterior.runs.layout.global_batch.min())
+    work, work_request = parse_workload(
+        samples, tokens, critical_batch, base_batch, reliability, posterior, rows, smallest
+    )
 
-    price = optional(parse_price, price_per_hour, "--price-per-hour")
-    notes, cautions = [*outlook.assumptions, *outlook.request.assumptions], outlook.warnings
-    table, node = outlook.table, outlook.node
+    table = prediction.predict(posterior, rows, share)
+    if changed.changes:
+        table["gain"] = table["throughput"] / _unchanged_rate(posterior, rows, asked)
+    if critical_batch is not None:
+        table |= _speedup_columns(posterior, rows, work, share)
+    if target_efficiency is not None:
+        target = parse_target(target_efficiency)
+        table["bandwidth_needed"] = _links_needed(posterior, rows, table["efficiency"], target)
+    batch_is_held = bool(asked.keys() & {"global_batch", "global_batch_tokens", "layouts"})
+    grows = has_work and not batch_is_held and posterior.usual.scaling == "weak"
+    cautions = [*advice.fit_warnings(changed.fit), *prediction.cautions(posterior, rows)]
+    cautions += advice.batch_warnings(posterior, work_request, rows, grows)
+    notes = [*posterior.assumptions(rows), *work_request.assumptions]
+    price, node = (
+        optional(parse_price, price_per_hour, "--price-per-hour"),
+        changed.node or posterior.origin,
+    )
     listed = node.price_per_hour if node else None
     if has_work:
         if price is None and node is not None and node.provider is not None:
             notes.append(advice.listed_price(node))
-        table = table.assign(**_time_columns(outlook, price or listed, share))
-        notes, cautions = notes + reliability.assumptions, cautions + reliability.warnings
+        table |= _time_columns(posterior, rows, work, price or listed, share)
+        notes += reliability.assumptions
+        cautions += [*advice.work_warnings(changed.fit, posterior, work), *reliability.warnings]
+    largest = rows.take(int(rows.layout.devices.argmax()))
     for caution in cautions:
         warnings.warn(caution, JaxscaleWarning, stacklevel=2)
     return Forecast(
-        predictions=table,
-        work=outlook.request,
+        predictions=pd.DataFrame(table),
+        work=work_request,
         level=share,
         goodput=None if reliability.counted else reliability.goodput,
         price_per_hour=price or listed,
-        changes=outlook.changes,
-        remedies=outlook.remedies,
-        breakdown=outlook.breakdown,
+        changes=changed.changes,
+        remedies=()
+        if layouts is not None
+        else advice.suggestions(posterior, largest, batch_is_held),
+        breakdown=tuple(posterior.breakdown(rows, table)),
         assumptions=tuple(notes),
         warnings=tuple(cautions),
     )

@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.divisors import divisors
 from jaxscale.core.errors import InputError, flag
-from jaxscale.fitting.scaling.layouts import MAX_PREDICTIONS
-from jaxscale.planning.memory import check_optimizer
-from jaxscale.planning.offers import Amount, optional, parse_devices
-from jaxscale.planning.space import Setting, divisors
+from jaxscale.core.values import DEVICES
+from jaxscale.fitting.sizes import MAX_PREDICTIONS
+from jaxscale.planning.offers import Amount, optional
+from jaxscale.planning.space import Setting
 from jaxscale.readers.keywords import parse_columns
 
 MAX_NODES = MAX_PREDICTIONS
@@ -35,7 +36,6 @@ class Limits(NamedTuple):
     global_batch_tokens: Amount
     devices: int | None
     max_nodes: int | None
-    optimizer: str | None
     columns: Mapping[str, Any]
 
 
@@ -47,7 +47,6 @@ def parse_limits(
     batches: Mapping[str, Amount],
     devices: Amount,
     max_nodes: Amount,
-    optimizer: str | None,
     columns: dict[str, Any],
 ) -> Limits:
     """Check the flags. `batches` holds the first four of `Limits`."""
@@ -55,15 +54,13 @@ def parse_limits(
     def parse_batch(value: str | float, name: str) -> int:
         return units.parse_whole(units.parse_count(value, name), name, MAX_BATCH)
 
-    check_optimizer(optimizer)
     limits = Limits(
         **{name: optional(parse_batch, value, flag(name)) for name, value in batches.items()},
         global_batch_tokens=columns.pop("global_batch_tokens", None),
-        devices=optional(parse_devices, devices, "--devices"),
+        devices=optional(DEVICES.parse, devices, "--devices"),
         max_nodes=None
         if max_nodes is None
         else units.parse_whole(max_nodes, "--max-nodes", MAX_NODES),
-        optimizer=optimizer,
         columns=parse_columns(**columns),
     )
     if (limits.batch_per_device or 0) > (limits.max_batch_per_device or math.inf):
@@ -104,7 +101,7 @@ def batch_settings(
             Setting("batch_per_device", np.array([batch]) if batch else _counts(most_batch)),
             Setting("accumulation", np.array([steps]) if steps else _counts(most_steps)),
         )
-    splits = divisors(global_batch)
+    splits = np.array(divisors(global_batch))
     values = np.array([batch]) if batch else splits[splits <= max(most_batch, 1)]
 
     def splits_exactly(layout: Any) -> np.ndarray:

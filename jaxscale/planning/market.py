@@ -1,159 +1,169 @@
-"""The offers that a plan chooses among, and what the planner asks of a job on them."""
+"""One job on each offer: the layouts to choose among, and what is said of the chosen ones."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
+import jax
 import numpy as np
 
-from jaxscale.core.catalogue.hardware import Offer, catalogue
-from jaxscale.core.errors import InputError
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.columns import SIZES
 from jaxscale.core.evidence import Status, summarise
 from jaxscale.core.layout import Layout
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import changes
+from jaxscale.fitting.rows import Rows, first
+from jaxscale.planning.any_layout import AnyLayout
 from jaxscale.planning.choices import Choice, layout_columns
 from jaxscale.planning.goals import Candidate, Goal, Option
 from jaxscale.planning.limits import Excluded, Limits
-from jaxscale.planning.offers import Amount, OfferTable, named_offer, parse_price, read_offers
+from jaxscale.planning.measured_space import MeasuredLayout
+from jaxscale.planning.prices import Exclusion, Prices, best_buys
+from jaxscale.planning.relaxation import FEW_DRAWS, few_of
 from jaxscale.planning.reliability import Reliability
-from jaxscale.planning.space import as_rows
+from jaxscale.planning.space import ALL_DEVICES, LayoutSpace, as_rows
 from jaxscale.planning.workload import Workload, WorkRequest
 
-
-class Exclusion(NamedTuple):
-    """An offer, or other makers' offers, that the plan did not choose among."""
-
-    offer: str
-    reason: str
+# A plan that keeps the measured layout can still change these.
+_WHAT_IFS = {"sharding", "shard_size", "gradient_dtype", "optimizer"}
+# The fields in which two layouts must agree for one to count as measured by the other.
+_SAME_JOB = {*Layout._fields} - {*SIZES, "shard_size", "sequence_parallel"}
 
 
-class Prices(NamedTuple):
-    """The user's flags that say what is on offer."""
-
-    price_per_hour: Amount
-    offers: OfferTable | None
-    hardware: str | Sequence[str] | None
-
-    @property
-    def listed(self) -> bool:
-        """Whether the catalogue's prices are used."""
-        return self.offers is None and self.price_per_hour is None
-
-    @property
-    def _names(self) -> list[str]:
-        listed = self.hardware.split(",") if isinstance(self.hardware, str) else self.hardware
-        return list(dict.fromkeys(name.strip() for name in listed or []))
-
-    def chosen(self, origin: Offer | None) -> list[Offer]:
-        """The user's table, one node at the user's price, or the catalogue.
-
-        `origin` is the node that was measured, if any was. `hardware` narrows them.
-        """
-        names = self._names
-        if self.offers is not None:
-            if self.price_per_hour is not None:
-                raise InputError(
-                    "--price-per-hour and --offers both give prices. Give one of them."
-                )
-            table = read_offers(self.offers)
-            return [named_offer(name, table) for name in names] or table
-        if self.price_per_hour is None:
-            return self._from_catalogue(origin)
-        node = catalogue().find(names[0]) if names else origin
-        if len(names) > 1 or node is None:
-            raise InputError(
-                "--price-per-hour prices one kind of node. Name it with --hardware, or list "
-                "several in --offers."
-            )
-        return [node._replace(price_per_hour=parse_price(self.price_per_hour, "--price-per-hour"))]
-
-    def _from_catalogue(self, origin: Offer | None) -> list[Offer]:
-        """The named cloud nodes; or those whose devices have the measured one's maker; or all."""
-        names = self._names
-        if not names and origin is None:
-            return list(catalogue().nodes)
-        if not names and origin is not None:
-            if origin.accelerator is None:
-                raise InputError(
-                    "A plan needs prices. Give --price-per-hour for a node of the measured cluster "
-                    "(1 counts node-hours), --offers with your own table, or --measured-on for the "
-                    "catalogue."
-                )
-            names = [origin.accelerator.maker]
-        nodes: dict[str, Offer] = {}
-        for name in names:
-            if not (found := catalogue().select(name, "--hardware").nodes):
-                raise InputError(
-                    f"--hardware: {name!r} has no listed price. Give --price-per-hour."
-                )
-            nodes |= {node.name: node for node in found}
-        return list(nodes.values())
-
-    def other_makers(self, origin: Offer | None) -> list[Exclusion]:
-        """The catalogue's devices that were passed over only because of their maker."""
-        if not self.listed or self._names or origin is None or origin.accelerator is None:
-            return []
-        own = origin.accelerator.maker
-        chips = [chip for node in catalogue().nodes if (chip := node.accelerator)]
-        others = {chip.name: chip.maker for chip in chips if chip.maker != own}
-        makers = ",".join(dict.fromkeys([own, *others.values()]))
-        reason = f"the runs were on {own}'s devices. --hardware {makers} brings these in"
-        return [Exclusion(", ".join(others), reason)]
-
-
-def _beats(one: Offer, other: Offer) -> bool:
-    """Whether `one` has the same devices in like nodes, at least as well joined, for less."""
-    network, other_network = (node.inter_node_bandwidth or 0 for node in (one, other))
-    price, other_price = ((n.price_per_hour or 0) / n.devices_per_node for n in (one, other))
-    alike = (one.accelerator, one.devices_per_node) == (other.accelerator, other.devices_per_node)
-    return alike and network >= other_network and price < other_price
-
-
-def best_buys(offers: Sequence[Offer]) -> list[Offer]:
-    """The catalogue's nodes, less those that another beats whatever the job."""
-    return [other for other in offers if not any(_beats(one, other) for one in offers)]
-
-
-class Market(ABC):
-    """One job on each offer. There is a kind for transformers, and one for any other job.
+class Layouts(Protocol):
+    """What a plan may choose: any layout of a known shape, or sizes of the measured one.
 
     Attributes:
-        candidates: the offers that allow some layout.
-        excluded: why the others do not.
+        free: whether it chooses the whole layout, and so asks the posterior what fits.
         global_batch: where it is held.
+        base_batch: the global batch that the work is for, unless the user says.
         max_nodes: how far the search looks.
-        sequence_length: where samples are sequences of tokens.
+    """
+
+    free: bool
+    global_batch: int | None
+    base_batch: float
+    max_nodes: int
+
+    def row(self, offer: Offer) -> Rows:
+        """The job on an offer, in any one layout. Raises `Excluded` if it cannot run there."""
+
+    def space(self, offer: Offer, row: Rows) -> LayoutSpace:
+        """The layouts of `row`. Raises `Excluded` if there are none."""
+
+    def particulars(self, choice: Choice, row: Rows, steps: int) -> Choice:
+        """`choice` with its memory and its launch, and without what the runs did not say."""
+
+    def assumptions(self, offer: Offer, row: Rows) -> list[str]:
+        """What it takes for granted, beside what the posterior does."""
+
+
+def _layouts(posterior: Posterior, limits: Limits, has_critical_batch: bool) -> Layouts:
+    """A known shape gets any layout. On unnamed devices it keeps a measured one, if it can."""
+    known, changed = posterior.known, changes(posterior, limits.columns)
+    posterior.refuse(changed)
+    can_keep = len(posterior.usual.curve) > 1 and changed.keys() <= _WHAT_IFS
+    kind = AnyLayout if known.shape and (known.hardware or not can_keep) else MeasuredLayout
+    return kind(posterior, limits, has_critical_batch)
+
+
+def _with_layouts(row: Rows, layouts: Layout) -> Rows:
+    group = np.where(layouts.shard_size == ALL_DEVICES, 0.0, layouts.shard_size)
+    return row.replace(layout=layouts._replace(shard_size=group))
+
+
+class Market:
+    """A posterior's job on each offer.
+
+    Attributes:
+        candidates: the offers that allow some layout, and `rows` the job on each.
+        excluded: why the others do not.
     """
 
     work: Workload
     request: WorkRequest
-    global_batch: int | None
-    max_nodes: int
-    sequence_length: int | None
-    model_name: str | None = None
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(
+        self,
+        posterior: Posterior,
+        limits: Limits,
+        prices: Prices,
+        parse_work: Callable[[Posterior, Rows, float], tuple[Workload, WorkRequest]],
+        has_critical_batch: bool = False,
+    ) -> None:
+        self.posterior, self.limits = posterior, limits
+        self.layouts = layouts = _layouts(posterior, limits, has_critical_batch)
+        self.offers = prices.chosen(posterior.origin)
+        if prices.listed and prices.hardware is None and layouts.free:
+            self.offers = best_buys(self.offers)
         self.candidates: list[Candidate] = []
+        self.rows: list[Rows] = []
         self.excluded: list[Exclusion] = []
+        for offer in self.offers:
+            try:
+                row = layouts.row(offer)
+                self.candidates.append(self._candidate(offer, row))
+                self.rows.append(row)
+            except Excluded as reason:
+                self.excluded.append(Exclusion(offer.name, str(reason)))
+        if self.rows:
+            self.work, self.request = parse_work(posterior, self.rows[0], layouts.base_batch)
+            self.excluded += prices.other_makers(posterior.origin)
 
-    def _add(self, offer: Offer, make: Callable[[], Candidate]) -> bool:
-        """Add a candidate, or else the reason why the offer is none."""
-        try:
-            self.candidates.append(make())
-        except Excluded as reason:
-            self.excluded.append(Exclusion(offer.name, str(reason)))
-            return False
-        return True
+    def _candidate(self, offer: Offer, row: Rows) -> Candidate:
+        posterior, space = self.posterior, self.layouts.space(offer, row)
+        draws = jax.tree.map(np.atleast_1d, posterior.coefficients(row))
+        draws = jax.tree.map(lambda field: few_of(field, min(len(field), FEW_DRAWS)), draws)
+
+        def fullness(layouts: Layout) -> np.ndarray:
+            return posterior.fullness_draws(_with_layouts(row, layouts))
+
+        return Candidate(
+            offer,
+            space,
+            first(row.model),
+            first(posterior.cluster(row)),
+            few_draws=draws if self.layouts.free else draws._replace(memory=None),
+            step_times=lambda layouts: posterior.time_draws(_with_layouts(row, layouts)),
+            memory_shares=fullness if self.layouts.free else None,
+        )
+
+    @property
+    def sequence_length(self) -> int | None:
+        """Where samples are sequences of tokens."""
+        length = self.rows[0].layout.sequence_length[0]
+        return round(length) if self.posterior.known.length else None
+
+    def row_of(self, option: Option) -> Rows:
+        """The option, as `estimate` and `predict` would describe it."""
+        return _with_layouts(self.rows[option.offer], Layout(*as_rows([option.layout]).T))
+
+    def steps(self, option: Option) -> int:
+        """Optimiser steps in the option's run."""
+        return math.ceil(np.median(self.work.steps(option.layout.global_batch)) - 1e-6)
+
+    def was_measured(self, option: Option) -> bool:
+        """Whether some run had the option's layout and hardware, on as many devices or more."""
+        runs, row, notes = self.posterior.runs, self.row_of(option), self.posterior.assumptions
+        same = (runs.accelerator == row.accelerator) & (runs.model.params == row.model.params)
+        for name in _SAME_JOB:
+            same &= getattr(runs.layout, name) == getattr(row.layout, name)
+        same &= (runs.layout.devices >= row.layout.devices) & (
+            runs.layout.nodes >= row.layout.nodes
+        )
+        return bool(same.any()) and set(notes(row)) <= set(notes(runs))
 
     def describe(self, option: Option, goal: Goal, reliability: Reliability) -> Choice:
         """`option` with its names and its intervals."""
-        candidate, layouts = self.candidates[option.offer], Layout(*as_rows([option.layout]).T)
-        offer, steps = candidate.offer, candidate.step_times(layouts)
-        times = self.work.seconds(layouts, steps)[0]
+        offer, row = self.candidates[option.offer].offer, self.row_of(option)
+        steps = self.posterior.time_draws(row)
+        times = self.work.seconds(row.layout, steps)[0]
         costs = times * option.price_per_second
         status: Status = "measured" if self.was_measured(option) else "assumed"
+        columns: Mapping[str, Any] = layout_columns(option.layout)
         choice = Choice(
-            **layout_columns(option.layout),
+            **columns,
             offer=offer.name,
             provider=offer.provider,
             price_per_hour=offer.price_per_hour or 1.0,
@@ -166,33 +176,9 @@ class Market(ABC):
             feasible=goal.met_by(option),
             chance=float(np.mean((times <= goal.deadline) & (costs <= goal.budget))),
             memory=None,
-            framework=None,
-            step_time=float(np.median(steps)),
-            goodput=float(np.median(self.work.goodputs(layouts.devices))),
+            framework=str(row.framework[0]) or None,
+            step_time=float(np.median(steps)) if self.posterior.known.time else None,
+            goodput=float(np.median(self.work.goodputs(row.layout.devices))),
             checkpoint_interval=reliability.cost(option.layout.devices).checkpoint_interval,
         )
-        return choice._replace(**self._particulars(option, choice))
-
-    @abstractmethod
-    def _particulars(self, option: Option, choice: Choice) -> dict[str, Any]:
-        """The fields of `Choice` that depend on the kind of job."""
-
-    @abstractmethod
-    def was_measured(self, option: Option) -> bool:
-        """Whether the option stays within what was measured."""
-
-    @abstractmethod
-    def elasticities(self, option: Option) -> dict[str, np.ndarray]:
-        """For fields of `Scale`, each draw's d log time / d log factor."""
-
-    @abstractmethod
-    def sections(self, ranked: Sequence[tuple[Option, Choice]], target: float) -> dict[str, Any]:
-        """The fields of `Plan` that only this kind of job has. The pick is first in `ranked`."""
-
-    @abstractmethod
-    def assumptions(self, option: Option) -> list[str]:
-        """What the option's figures take for granted."""
-
-    @abstractmethod
-    def warnings(self, option: Option) -> list[str]:
-        """What deserves a look before the option is rented."""
+        return self.layouts.particulars(choice, row, self.steps(option))

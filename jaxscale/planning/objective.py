@@ -8,62 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxscale import laws
-from jaxscale.core.arrays import Array, Values, as_real, real
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
-from jaxscale.fitting.transformer import Rows, prior
+from jaxscale.core.scale import Scale, scaled
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import prior
 from jaxscale.laws import failures
+from jaxscale.laws.arrays import Values, as_real, real
+from jaxscale.laws.parameters import as_job
 from jaxscale.planning.reliability import TYPICAL
-
-
-class Scale(NamedTuple):
-    """Multiples of what was measured. `Scale(inter_node_bandwidth=2)` doubles the network."""
-
-    inter_node_bandwidth: Values = 1.0
-    intra_node_bandwidth: Values = 1.0
-    compute_speed: Values = 1.0
-    loader_speed: Values = 1.0
-    latency: Values = 1.0
-    gradient_bytes: Values = 1.0
-    memory_bandwidth: Values = 1.0
-
-    def apply(self, parameters: laws.Parameters) -> laws.Parameters:
-        """`parameters` on hardware changed by these multiples."""
-        p, by = parameters, Scale(*map(real, self))
-        gradient = real(by.gradient_bytes)
-        return p._replace(
-            sample_time=real(p.sample_time) / real(by.compute_speed),
-            fixed_time=real(p.fixed_time) / real(by.compute_speed),
-            intra_node_time=real(p.intra_node_time) * gradient / real(by.intra_node_bandwidth),
-            inter_node_time=real(p.inter_node_time) * gradient / real(by.inter_node_bandwidth),
-            latency=real(p.latency) * real(by.latency),
-            node_latency=real(p.node_latency) * real(by.latency),
-            loader_time=real(p.loader_time) / real(by.loader_speed),
-            data_time=real(p.data_time) / real(by.loader_speed),
-            weight_ratio=real(p.weight_ratio) / gradient,  # the weights that FSDP gathers stay
-        )
-
-
-def scaled(
-    by: Array, c: Coefficients, layout: Layout, cluster: Cluster
-) -> tuple[Coefficients, Layout, Cluster]:
-    """A job changed by the multiples of a `Scale`."""
-    coefficients = c._replace(
-        latency=c.latency * by.latency,
-        node_latency=c.node_latency * by.latency,
-        loader_time=c.loader_time / by.loader_speed,
-        data_time=c.data_time / by.loader_speed,
-    )
-    cluster = cluster._replace(
-        flops=cluster.flops * by.compute_speed,
-        memory_bandwidth=cluster.memory_bandwidth * by.memory_bandwidth,
-        intra_node_bandwidth=cluster.intra_node_bandwidth * by.intra_node_bandwidth,
-        link=cluster.link * by.inter_node_bandwidth,
-    )
-    width = layout.gradient_width * by.gradient_bytes
-    return coefficients, layout._replace(gradient_width=width), cluster
 
 
 class Configuration(NamedTuple):
@@ -131,9 +86,9 @@ def training_time(
     else:
         if isinstance(configuration, Layout) or cluster or coefficients:
             raise TypeError("a fit's parameters need a Configuration, which has a Scale")
-        devices, nodes, each, accumulation, scale = configuration
-        step = laws.step_time(scale.apply(parameters), devices, nodes, each, accumulation)
-        batch = laws.global_batch(devices, each, accumulation, parameters.model_parallel)
+        own, model, layout, rated = as_job(parameters, *configuration[:4])
+        own, layout, rated = scaled(as_real(configuration.scale), own, layout, rated)
+        step, batch = laws.step(own, model, layout, rated).total, layout.global_batch
         work = _work(samples, tokens, parameters.tokens_per_sample)
     steps = work / batch
     if critical_batch is not None:

@@ -9,12 +9,12 @@ from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import Offer, catalogue, equip
 from jaxscale.core.errors import InputError
 from jaxscale.core.storage import PathLike
+from jaxscale.core.values import DEVICES, MEMORY
 from jaxscale.readers import read_table
 
 Amount = str | float | None
 OfferTable = PathLike | pd.DataFrame
 MAX_OFFERS = 200
-MEASURED = "measured"  # the name of the node that a fit was measured on, where it has no other
 
 _SYNONYMS = {
     "name": ["offer", "instance", "instance type"],
@@ -27,8 +27,6 @@ _SYNONYMS = {
     "inter_node_bandwidth": ["inter node", "link", "network"],
     "max_nodes": ["available", "quota"],
 }
-# Below this, a bare number was surely meant in gigabytes.
-_LEAST_MEMORY = 1e7
 
 
 def parse_price(value: str | float, name: str) -> float:
@@ -52,19 +50,6 @@ def parse_currency(currency: str | None, listed: bool) -> str | None:
     return label or ("USD" if listed else None)
 
 
-def parse_memory(value: str | float, name: str) -> float:
-    """One device's memory. `80` is refused, since it would be 80 bytes."""
-    size = units.parse_bytes(value, name)
-    if size < _LEAST_MEMORY:
-        raise InputError(f"{name}: {value} is {units.format_bytes(size)}. Write it as 80GB.")
-    return size
-
-
-def parse_devices(value: str | float, name: str) -> int:
-    """A count of devices or nodes."""
-    return units.parse_whole(value, name, units.MAX_DEVICES)
-
-
 def parse_multiple(value: str | float, name: str) -> float:
     """A multiple of what was measured."""
     multiple = units.parse_number(value, name)
@@ -80,14 +65,14 @@ def optional(parse: Callable[[Any, str], Any], value: Any, name: str) -> Any:
 
 _PARSERS: dict[str, Callable[[str, str], Any]] = {
     "name": lambda text, _: text,
-    "devices_per_node": parse_devices,
+    "devices_per_node": DEVICES.parse,
     "price_per_hour": parse_price,
     "accelerator": lambda text, place: catalogue().accelerator(text, place),
     "relative_speed": parse_multiple,
-    "memory": parse_memory,
+    "memory": MEMORY.parse,
     "intra_node_bandwidth": units.parse_bandwidth,
     "inter_node_bandwidth": units.parse_bandwidth,
-    "max_nodes": parse_devices,
+    "max_nodes": DEVICES.parse,
 }
 _REQUIRED = ("name", "devices_per_node", "price_per_hour")
 _WITH_UNITS = ("memory", "intra_node_bandwidth", "inter_node_bandwidth")

@@ -1,48 +1,76 @@
 """The cheapest way to meet a deadline, or the fastest within a budget."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from jaxscale.analysis import FitResult
-from jaxscale.analysis.transformers.requests import MODEL_COLUMNS
 from jaxscale.core import units
 from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.fitting import prediction
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import MODEL_COLUMNS
+from jaxscale.fitting.transformer import without_runs
 from jaxscale.learning import ScaledSchedule, scale_schedule
 from jaxscale.planning import advice, refusals, search
-from jaxscale.planning.basis import basis_of, knows_hardware
+from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Option, parse_goal
-from jaxscale.planning.limits import parse_limits
-from jaxscale.planning.market import Market, Prices
+from jaxscale.planning.limits import Limits, parse_limits
+from jaxscale.planning.market import Market
 from jaxscale.planning.offers import Amount, OfferTable, parse_currency
+from jaxscale.planning.prices import Prices
 from jaxscale.planning.reliability import parse_reliability
 from jaxscale.planning.result import Plan, Scope
-from jaxscale.planning.scaling_market import ScalingMarket
-from jaxscale.planning.scenario import as_measured, check_fit
-from jaxscale.planning.sensitivity import parse_target, upgrades
-from jaxscale.planning.transformer_market import TransformerMarket
-from jaxscale.planning.workload import parse_workload
+from jaxscale.planning.sensitivity import bandwidth_needed, parse_target, upgrades
+from jaxscale.planning.trials import trials
+from jaxscale.planning.what_ifs import posterior_of
+from jaxscale.planning.workload import parse_workload, require_batch
+
+_USUAL_TARGET = 0.9
 
 
-def _chooses_layout(fit: FitResult | None, columns: dict[str, Any]) -> bool:
-    """Whether the plan is a transformer's. A fit on unnamed devices keeps its layout if it can."""
-    given = {name for name, value in columns.items() if value is not None}
-    if fit is None:
-        if not given & set(MODEL_COLUMNS):
-            raise InputError(
-                "A plan needs a model or a fit. Give --model, such as llama-3.1-8b or a "
-                "config.json, or the file from `jaxscale fit --out`."
-            )
-        return True
-    check_fit(fit)
-    if fit.transformer is None:
-        return False
-    asks_for_shape = given - {"shard_size", "global_batch_tokens"}
-    return fit.training is None or knows_hardware(fit) or bool(asks_for_shape)
+def _posterior(
+    fit: FitResult | None, limits: Limits, measured_on: Any, memory: Amount
+) -> Posterior:
+    if fit is not None:
+        return posterior_of(fit, measured_on, memory)
+    if not limits.columns.keys() & set(MODEL_COLUMNS):
+        raise InputError(
+            "A plan needs a model or a fit. Give --model, such as llama-3.1-8b or a config.json, "
+            "or the file from `jaxscale fit --out`."
+        )
+    if measured_on is not None or memory is not None:
+        raise InputError(
+            "--measured-on and --device-memory describe the runs of a fit, and there is none. "
+            "Name what to rent with --hardware, or list it in --offers."
+        )
+    return without_runs()
+
+
+def _sections(
+    market: Market, ranked: Sequence[tuple[Option, Choice]], target: float | None
+) -> dict[str, Any]:
+    """The fields of `Plan` that go into the pick, which is first in `ranked`."""
+    posterior, row, free = market.posterior, market.row_of(ranked[0][0]), market.layouts.free
+    predicted, found = prediction.predict(posterior, row), dict[str, Any]()
+    if target or not free:
+        efficiency, wanted = predicted["efficiency"][0], target or _USUAL_TARGET
+        found["bandwidth_needed"] = bandwidth_needed(posterior, row, efficiency, wanted)
+    if not free:
+        held = (
+            market.layouts.global_batch
+            or market.request.critical_batch
+            or market.limits.accumulation
+        )
+        return found | {"remedies": advice.suggestions(posterior, row, bool(held))}
+    return found | {
+        "predictions": pd.DataFrame(predicted),
+        "breakdown": tuple(posterior.breakdown(row, predicted)),
+        "trials": trials(market, ranked),
+    }
 
 
 def _schedule(
@@ -52,12 +80,9 @@ def _schedule(
     if base_lr is None:
         return None, []
     units.parse_number(base_lr, "--base-lr")
-    if market.request.base_batch is None:
-        raise InputError(
-            "--base-lr needs the batch size of the measured runs, which this fit lacks. Fit again "
-            "with --batch-per-device."
-        )
-    optimizer, base = market.limits.optimizer, round(market.request.base_batch)
+    require_batch(market.posterior, "--base-lr")
+    optimizer = {**market.posterior.usual.columns, **market.limits.columns}.get("optimizer")
+    base = round(market.work.base_batch)
     told = {"--base-batch": told_base, "--optimizer": optimizer}
     missing = " and ".join(flag for flag, given in told.items() if not given)
     if missing and (market.sequence_length or market.request.tokens):
@@ -69,7 +94,7 @@ def _schedule(
         global_batch=batch,
         optimizer=optimizer or "sgd",
         critical_batch=critical_batch,
-        total_steps=math.ceil(np.median(market.work.steps(batch)) - 1e-6),
+        total_steps=market.steps(option),
         sequence_length=market.sequence_length,
     )
     return schedule, advice.rate_warnings(schedule.to_dict(), optimizer, told_base)
@@ -93,6 +118,7 @@ def plan(
     measured_on: str | None = None,
     hardware: str | Sequence[str] | None = None,
     memory: Amount = None,
+    device_memory: Amount = None,
     global_batch: Amount = None,
     batch_per_device: Amount = None,
     accumulation: Amount = None,
@@ -102,10 +128,7 @@ def plan(
     critical_batch: Any = None,
     base_batch: Amount = None,
     base_lr: Amount = None,
-    optimizer: str | None = None,
-    gradient_dtype: str | None = None,
-    sharding: str | None = None,
-    target_efficiency: str | float = 0.9,
+    target_efficiency: Amount = None,
     **columns: Any,
 ) -> Plan:
     """Choose the offer, the devices and the batch, and for a transformer the whole layout.
@@ -125,42 +148,38 @@ def plan(
         offers: a table of nodes to choose among. With neither, the catalogue is used.
         measured_on: the catalogue's name for the node or accelerator of the measured runs.
         hardware: names that narrow the offers.
-        memory: that of one measured device, where `measured_on` does not give it.
+        device_memory: or `memory`: that of one measured device, where that does not give it.
         global_batch: held fixed; so are `batch_per_device`, `accumulation` and `devices` if given.
         max_batch_per_device: allows a batch above the largest measured.
         critical_batch: a number, a stored fit or a result. It lets the plan choose the batch.
         base_lr: the learning rate that works at `base_batch`.
-        optimizer: `adam`, `sgd` or `muon`, for memory and for the learning rate's rule.
-        gradient_dtype: plan as if the job used this type; likewise `sharding`.
         target_efficiency: for the bandwidth that the pick would need.
         columns: of the runs table. `model` or a shape says what is trained. `sequence_length`,
-            `precision` and `framework` say how, and any other layout column holds that choice.
+            `precision`, `gradient_dtype`, `framework` and `optimizer` say how, the last also for
+            the learning rate's rule. Any other layout column holds that choice.
     """
-    shaped = _chooses_layout(fit, columns)
-    if samples is None and tokens is None:
-        raise InputError("A plan needs the work. Give --samples or --tokens, such as 300B.")
-    if all(limit is None for limit in (deadline, budget, max_nodes, devices)):
-        raise InputError(
-            "A plan needs a limit. Give --deadline, --budget, --devices or --max-nodes."
-        )
-    goal, target = parse_goal(deadline, budget, confidence), parse_target(target_efficiency)
-    reliability = parse_reliability(goodput, mtbf, checkpoint_time, restart_time, shaped)
     batches = {
         "global_batch": global_batch,
         "batch_per_device": batch_per_device,
         "accumulation": accumulation,
         "max_batch_per_device": max_batch_per_device,
     }
-    limits = parse_limits(batches, devices, max_nodes, optimizer, columns | {"sharding": sharding})
+    limits = parse_limits(batches, devices, max_nodes, columns)
+    posterior = _posterior(fit, limits, measured_on, device_memory or memory)
+    if samples is None and tokens is None:
+        raise InputError("A plan needs the work. Give --samples or --tokens, such as 300B.")
+    if all(limit is None for limit in (deadline, budget, max_nodes, devices)):
+        raise InputError(
+            "A plan needs a limit. Give --deadline, --budget, --devices or --max-nodes."
+        )
+    goal = parse_goal(deadline, budget, confidence)
+    target = None if target_efficiency is None else parse_target(target_efficiency)
+    shaped = fit is None or fit.transformer is not None
+    reliability = parse_reliability(goodput, mtbf, checkpoint_time, restart_time, shaped)
     prices = Prices(price_per_hour, offers, hardware)
     currency = parse_currency(currency, prices.listed)
     work = partial(parse_workload, samples, tokens, critical_batch, base_batch, reliability)
-    given = limits, prices, work, gradient_dtype
-    market: Market
-    if shaped or fit is None:
-        market = TransformerMarket(basis_of(fit, measured_on, memory), *given)
-    else:
-        market = ScalingMarket(as_measured(fit, measured_on, memory), *given)
+    market = Market(posterior, limits, prices, work, critical_batch is not None)
     if not market.candidates:
         raise refusals.no_layout(market)
 
@@ -177,31 +196,48 @@ def plan(
     runners_up = search.runners_up(goal, leaders, sizes)
     rivals = dict.fromkeys([*filter(goal.met_by, each_kind), *runners_up])
     schedule, cautions = _schedule(market, pick, base_lr, base_batch is not None, critical_batch)
-    cautions = [*market.warnings(pick), *reliability.warnings, *cautions]
-    if max_nodes is None and devices is None and pick.layout.nodes == market.max_nodes:
-        stop = units.plural(market.max_nodes, "node")
+    row, offer, layouts = market.row_of(pick), market.candidates[pick.offer].offer, market.layouts
+    grows = (
+        not layouts.global_batch and critical_batch is None and posterior.usual.scaling == "weak"
+    )
+    cautions = [
+        *advice.fit_warnings(fit),
+        *prediction.cautions(posterior, row),
+        *advice.batch_warnings(posterior, market.request, row, grows),
+        *advice.work_warnings(fit, posterior, market.work),
+        *advice.offer_warnings(posterior.origin, market.offers),
+        *reliability.warnings,
+        *cautions,
+    ]
+    if max_nodes is None and devices is None and pick.layout.nodes == layouts.max_nodes:
+        stop = units.plural(layouts.max_nodes, "node")
         cautions.append(f"The search stopped at {stop}. --max-nodes lets it go on.")
-    notes = [*market.assumptions(pick), *market.request.assumptions, *reliability.assumptions]
-    if prices.listed:
-        notes.append(advice.listed_price(market.candidates[pick.offer].offer))
+    notes = [*layouts.assumptions(offer, row), *posterior.assumptions(row)]
+    notes += [*market.request.assumptions, *reliability.assumptions]
+    notes += [advice.listed_price(offer)] if prices.listed else []
+    model = str(row.label("model")[0]) or f"a {units.format_count(row.model.params[0])} model"
     for caution in cautions:
         warnings.warn(caution, JaxscaleWarning, stacklevel=2)
     return Plan(
         work=market.request,
         goal=goal,
         scope=Scope(
-            market.model_name, currency, market.global_batch, limits.devices, market.max_nodes
+            model if layouts.free else None,
+            currency,
+            layouts.global_batch,
+            limits.devices,
+            layouts.max_nodes,
         ),
         best=describe(pick),
         runners_up=tuple(map(describe, runners_up)),
         frontier=tuple(map(describe, search.frontier(pick, sizes))),
         by_accelerator=tuple(map(describe, each_kind)),
-        upgrades=upgrades(market.elasticities(pick), pick.time, pick.cost),
+        upgrades=upgrades(posterior, row, pick.time, pick.cost),
         failures=reliability.cost(pick.layout.devices),
         schedule=schedule,
         excluded=tuple(market.excluded),
         assumptions=tuple(notes),
         warnings=tuple(cautions),
         fit=fit,
-        **market.sections([(one, describe(one)) for one in rivals], target),
+        **_sections(market, [(one, describe(one)) for one in rivals], target),
     )

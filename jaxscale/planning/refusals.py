@@ -4,13 +4,11 @@ import math
 
 from jaxscale.core.errors import InputError
 from jaxscale.core.storage import plain
-from jaxscale.core.units import format_duration, format_number, plural
-from jaxscale.diagnosis.layout_words import format_gib
+from jaxscale.core.units import format_duration, format_gib, format_number, plural
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Goal, Option
 from jaxscale.planning.market import Market
-from jaxscale.planning.words import layout_in_words, offer_in_words
-from jaxscale.report.plan_text import left_out
+from jaxscale.planning.words import layout_in_words, left_out, offer_in_words
 
 _MOST_REASONS = 3
 
@@ -31,9 +29,9 @@ def _why_not_faster(market: Market, option: Option) -> str:
     if market.limits.devices:
         return "--devices holds the count"
     if option.layout.nodes < market.candidates[option.offer].space.node_counts[-1]:
-        held = " at this global batch" if market.global_batch else ""
+        held = " at this global batch" if market.layouts.global_batch else ""
         return f"More nodes would not be faster{held}"
-    if market.global_batch is not None:
+    if market.layouts.global_batch is not None:
         return "No allowed node count above that splits the batch (--max-nodes, --global-batch)"
     return "That is the most nodes allowed (--max-nodes, or the offer's max_nodes)"
 
@@ -72,5 +70,5 @@ def impossible(market: Market, goal: Goal, option: Option, nearest: Choice) -> I
         budget = format_number(goal.budget)
         head = f"The budget binds: no plan{on_time} costs {budget} or less {sure}."
         remedy = "Raise --budget" + (", or extend --deadline." if goal.cheapest else ".")
-    reasons = left_out({"excluded": plain(market.excluded)})
+    reasons = left_out(plain(market.excluded))
     return InputError("\n".join([head, text, remedy, *(f"Left out: {one}" for one in reasons[:2])]))

@@ -1,4 +1,4 @@
-"""A smooth sketch of the planning problem, and its descent with optax.
+"""A smooth surrogate of the planning problem, and its descent with optax.
 
 Every field of a layout becomes a real number. The time at a confidence becomes that of a log-normal
 with the mean and spread of a few draws, and each limit becomes a steep penalty.
@@ -42,7 +42,7 @@ class _Structure:
     shapes: tuple[tuple[int, ...], ...]
 
 
-class Sketch(NamedTuple):
+class Surrogate(NamedTuple):
     """All that the smooth law needs of one candidate.
 
     It is one vector, since passing a hundred small arrays would take longer than the law does.
@@ -63,8 +63,8 @@ def few_of(draws: np.ndarray, count: int = FEW_DRAWS) -> np.ndarray:
     return draws[np.arange(count) * len(draws) // count]
 
 
-def sketch_of(candidate: Candidate, work: Workload, goal: Goal) -> Sketch:
-    """The sketch of one candidate, with the typical failures and as few critical batches."""
+def surrogate_of(candidate: Candidate, work: Workload, goal: Goal) -> Surrogate:
+    """The surrogate of one candidate, with the typical failures and as few critical batches."""
     count = len(jax.tree.leaves(candidate.few_draws)[0])
     critical = few_of(work.critical_batch) if count > 1 else np.median(work.critical_batch)
     work = work._replace(critical_batch=critical, failures=jax.tree.map(np.median, work.failures))
@@ -72,45 +72,45 @@ def sketch_of(candidate: Candidate, work: Workload, goal: Goal) -> Sketch:
     parts = candidate.few_draws, candidate.model, candidate.cluster, work, sigmas
     leaves, tree = jax.tree.flatten(parts)
     numbers = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
-    return Sketch(numbers, _Structure(tree, tuple(map(np.shape, leaves))))
+    return Surrogate(numbers, _Structure(tree, tuple(map(np.shape, leaves))))
 
 
-def _logs(sketch: Sketch, layout: Layout) -> jax.Array:
+def _logs(surrogate: Surrogate, layout: Layout) -> jax.Array:
     """The logs of the share of memory in use, and of the time to train."""
-    draws, model, cluster, work, sigmas = sketch.parts()
+    draws, model, cluster, work, sigmas = surrogate.parts()
     seconds = work.steps(layout.global_batch) * laws.step(draws, model, layout, cluster).total
     share = work.goodput if work.failures is None else goodput(work.failures, layout.devices)
     times = jnp.log(seconds / share)
     memory = jnp.array(-1.0)
-    if draws.transformer is not None:
+    if draws.memory is not None:
         memory = jnp.log(laws.memory(draws, model, layout).needed / cluster.memory).mean()
     return jnp.stack([memory, times.mean() + sigmas * jnp.sqrt(times.var() + 1e-12)])
 
 
 @compiled
-def _block_logs(sketch: Sketch, rows: jax.Array) -> jax.Array:
-    return jax.vmap(lambda fields: _logs(sketch, Layout(*fields)), in_axes=1)(rows)
+def _block_logs(surrogate: Surrogate, rows: jax.Array) -> jax.Array:
+    return jax.vmap(lambda fields: _logs(surrogate, Layout(*fields)), in_axes=1)(rows)
 
 
-def screen(sketch: Sketch, rows: np.ndarray) -> np.ndarray:
-    """For each row, the sketch's logs of the share of memory and of the time."""
+def screen(surrogate: Surrogate, rows: np.ndarray) -> np.ndarray:
+    """For each row, the surrogate's logs of the share of memory and of the time."""
     padded = rows[np.arange(math.ceil(len(rows) / _BLOCK) * _BLOCK).clip(max=len(rows) - 1)]
     blocks = padded.reshape(-1, _BLOCK, len(COLUMN)).transpose(0, 2, 1)
-    return np.concatenate([_block_logs(sketch, block) for block in blocks])[: len(rows)]
+    return np.concatenate([_block_logs(surrogate, block) for block in blocks])[: len(rows)]
 
 
 class Descent(NamedTuple):
     """One descent in a box of layouts.
 
     Attributes:
-        margins: what the sketch's two logs lack, as far as is known.
+        margins: what the surrogate's two logs lack, as far as is known.
         position: where it starts along each field, from 0 to 1.
         growth: the log of each field's range, after adding 1 to both ends.
         global_batch: 0 where it is free.
         limits: the logs of the deadline and the budget.
     """
 
-    sketch: Sketch
+    surrogate: Surrogate
     margins: np.ndarray
     position: np.ndarray
     low: np.ndarray
@@ -123,12 +123,17 @@ class Descent(NamedTuple):
 
     @classmethod
     def of(
-        cls, candidate: Candidate, sketch: Sketch, margins: np.ndarray, goal: Goal, start: Layout
+        cls,
+        candidate: Candidate,
+        surrogate: Surrogate,
+        margins: np.ndarray,
+        goal: Goal,
+        start: Layout,
     ) -> "Descent":
         """The descent over a candidate's whole space, from the position `start`."""
         low, high = candidate.space.bounds
         return cls(
-            sketch,
+            surrogate,
             margins,
             np.array(start, float),
             low,
@@ -161,7 +166,7 @@ def _layout(position: jax.Array, descent: Descent) -> tuple[Layout, jax.Array]:
 
 def _loss(position: jax.Array, descent: Descent) -> jax.Array:
     layout, impossible = _layout(position, descent)
-    memory, time = _logs(descent.sketch, layout) + descent.margins
+    memory, time = _logs(descent.surrogate, layout) + descent.margins
     cost = time + jnp.log(layout.nodes * descent.price_per_second)
     excess = jnp.concatenate([impossible, memory[None], jnp.stack([time, cost]) - descent.limits])
     penalty = _PENALTY * _CORNER * jax.nn.softplus(excess / _CORNER).sum()

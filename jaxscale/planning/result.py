@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jaxscale.analysis import FitResult
-from jaxscale.analysis.transformers.predictions import Parts
 from jaxscale.core import storage
 from jaxscale.core.results import ChartedResult
+from jaxscale.fitting.posterior import Parts
 from jaxscale.learning import ScaledSchedule
+from jaxscale.planning.advice import Suggestion
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Goal
-from jaxscale.planning.market import Exclusion
+from jaxscale.planning.prices import Exclusion
 from jaxscale.planning.reliability import FailureCost
-from jaxscale.planning.remedies import Suggestion
 from jaxscale.planning.sensitivity import BandwidthNeeded, Upgrade
 from jaxscale.planning.trials import Trial
 from jaxscale.planning.workload import WorkRequest
@@ -44,7 +44,7 @@ class Plan(ChartedResult):
         frontier: choices that none beats on both time and cost, fastest first, feasible or not.
         by_accelerator: the best choice for each kind of device, feasible or not, the best first.
         failures: what they take from the pick.
-        remedies: for a job of unknown shape, changes that would speed the pick up.
+        remedies: where the measured layout is kept, changes that would speed the pick up.
         trials: for a transformer, the short runs that would best settle the plan.
         predictions: for a transformer, the pick's row as `estimate` or `predict` gives it.
         breakdown: where that row's seconds and bytes go.

@@ -1,4 +1,4 @@
-"""The search for a plan: descend the sketch, round, improve, and check under all the draws."""
+"""The search for a plan: descend the surrogate, round, improve, and check under all the draws."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxscale.core.layout import Layout
 from jaxscale.planning.goals import Candidate, Goal, Option
-from jaxscale.planning.relaxation import Descent, descend, few_of, screen, sketch_of
+from jaxscale.planning.relaxation import Descent, descend, few_of, screen, surrogate_of
 from jaxscale.planning.space import COLUMN, LayoutSpace, as_rows
 from jaxscale.planning.workload import Workload
 
@@ -24,10 +24,10 @@ _STARTS = (
     _NOWHERE._replace(batch_per_device=1, sharding=0.5, shard_size=1, pipeline_parallel=0.2),
 )
 _FEW_LAYOUTS = 3000  # trying this many is quicker than preparing the descent
-_SAMPLE = 256  # meshes from which the sketch gets its first correction
+_SAMPLE = 256  # meshes from which the surrogate gets its first correction
 _SETTLED = 2  # of the layouts that one offer's descents lead to
 _RUNNERS_UP = 4
-# How far the sketch may be wrong about a neighbour, in the logs of memory and of time.
+# How far the surrogate may be wrong about a neighbour, in the logs of memory and of time.
 _DOUBT = np.array([0.04, 0.03])
 _KINDS = [
     [COLUMN[name] for name in kind]
@@ -46,7 +46,7 @@ class Effort(NamedTuple):
 
     Attributes:
         meshes: the nearest, on which settings are varied.
-        judged: layouts for each guess at the sketch's error, and for each of `_KINDS`.
+        judged: layouts for each guess at the surrogate's error, and for each of `_KINDS`.
     """
 
     meshes: int
@@ -84,7 +84,7 @@ class Search:
     def __init__(self, candidates: Sequence[Candidate], work: Workload, goal: Goal) -> None:
         self.candidates, self.work, self.goal = candidates, work, goal
         self.options: dict[tuple[int, Layout], Option] = {}
-        self._sketches = [sketch_of(candidate, work, goal) for candidate in candidates]
+        self._surrogates = [surrogate_of(candidate, work, goal) for candidate in candidates]
         self._thorough = _THOROUGH if candidates[0].memory_shares else _THOROUGH_WITHOUT_MEMORY
         self._margins = np.zeros((len(candidates), 2))
 
@@ -106,13 +106,13 @@ class Search:
         return [self.options[offer, layout] for layout in wanted]
 
     def _correct(self, option: Option) -> None:
-        """Make the sketch of its offer agree with `option`."""
-        sketched = screen(self._sketches[option.offer], as_rows([option.layout]))[0]
-        judged = np.log([option.memory_share or math.exp(sketched[0]), option.time_at_confidence])
-        self._margins[option.offer] = judged - sketched
+        """Make the surrogate of its offer agree with `option`."""
+        screened = screen(self._surrogates[option.offer], as_rows([option.layout]))[0]
+        judged = np.log([option.memory_share or math.exp(screened[0]), option.time_at_confidence])
+        self._margins[option.offer] = judged - screened
 
     def _screened(self, offer: int, rows: np.ndarray) -> np.ndarray:
-        return screen(self._sketches[offer], rows) + self._margins[offer]
+        return screen(self._surrogates[offer], rows) + self._margins[offer]
 
     def _order(self, offer: int, rows: np.ndarray, logs: np.ndarray, goal: Goal) -> np.ndarray:
         """The indices of `rows`, the best first by their screened `logs`."""
@@ -126,7 +126,7 @@ class Search:
     def _climb(
         self, offer: int, space: LayoutSpace, row: np.ndarray, goal: Goal, effort: Effort
     ) -> Option:
-        """Move to the sketch's best neighbour until none is better, and judge that layout."""
+        """Move to the surrogate's best neighbour until none is better, and judge that layout."""
         seen = set()
         while row.tobytes() not in seen:
             seen.add(row.tobytes())
@@ -134,9 +134,9 @@ class Search:
         return self.judge(offer, row[None])[0]
 
     def _shortlist(self, offer: int, rows: np.ndarray, goal: Goal, effort: Effort) -> np.ndarray:
-        """The best of `rows` under each guess at the sketch's error, and the best of each kind.
+        """The best of `rows` under each guess at the surrogate's error, and the best of each kind.
 
-        How much doubt a layout carries depends on its kind, and the sketch does not see that.
+        How much doubt a layout carries depends on its kind, and the surrogate does not see that.
         """
         logs = self._screened(offer, rows)
         errors = _DOUBT * [(-1, -1), (-1, 0), (0, -1), (0, 0), (1, 1)]
@@ -147,7 +147,7 @@ class Search:
         return rows[np.unique(np.concatenate([order[: effort.judged] for order in orders]))]
 
     def _settle(self, option: Option, space: LayoutSpace, goal: Goal, effort: Effort) -> Option:
-        """Move to a neighbour that the draws prefer until none is found. The sketch proposes."""
+        """Move to a neighbour that the draws prefer until none is found. The surrogate proposes."""
         while True:
             self._correct(option)
             rows = self._shortlist(
@@ -166,7 +166,7 @@ class Search:
             meshes = candidate.space.meshes
             sample = self._best_screened(offer, few_of(meshes, _SAMPLE), self.goal)
             self._correct(self.judge(offer, sample[None])[0])
-            given = candidate, self._sketches[offer], self._margins[offer], self.goal
+            given = candidate, self._surrogates[offer], self._margins[offer], self.goal
             descents += [Descent.of(*given, start) for start in _STARTS]
         points = descend(descents)
         return [points[at : at + len(_STARTS)] for at in range(0, len(points), len(_STARTS))]

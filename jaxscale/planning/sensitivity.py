@@ -1,29 +1,23 @@
-"""What an upgrade is worth, from the gradient of the step time."""
+"""What an upgrade is worth, and the link that a target efficiency needs."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxscale import laws
 from jaxscale.core import units
-from jaxscale.core.cluster import Cluster
-from jaxscale.core.coefficients import Coefficients
-from jaxscale.core.compilation import compiled
 from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import UNKNOWN, Estimate
-from jaxscale.core.layout import Layout
-from jaxscale.core.model import Model
-from jaxscale.fitting.scaling import TrainingFit
-from jaxscale.fitting.scaling.evaluation import DRAWS
-from jaxscale.planning.objective import Scale, scaled
+from jaxscale.core.scale import Scale
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.rows import Rows, first
 
 # 10% more of what helps, and 10% less of what hurts.
 UPGRADES = Scale(*[1.1] * len(Scale._fields))._replace(latency=0.9, gradient_bytes=0.9)
-_WIDEST = math.log(1e4)  # of the multiples of a bandwidth that are searched
+_NUDGE = 1e-4  # of a factor's log, for its elasticity
+_RATINGS = ("inter_node_bandwidth", "intra_node_bandwidth", "compute_speed", "memory_bandwidth")
+# The multiples of a link's time that are tried, from a nearly endless link on.
+_SLOWER = np.geomspace(1e-4, 1e4, 41)
 
 
 class Upgrade(NamedTuple):
@@ -60,40 +54,20 @@ class BandwidthNeeded(NamedTuple):
     bandwidth: Estimate
 
 
-@compiled
-def _scaled_step(
-    log_scale: jax.Array, draws: Coefficients, model: Model, layout: Layout, cluster: Cluster
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    """Each draw's gradient of log step time in its own column of `log_scale`, and its times."""
+def upgrades(posterior: Posterior, row: Rows, time: float, cost: float) -> tuple[Upgrade, ...]:
+    """What 10% better does to one row's run of this `time` and `cost`. The best is first."""
+    without_shape = (name for name in Scale._fields if name != "memory_bandwidth")
 
-    def total(log_scale: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        coefficients, spread, rated = scaled(Scale(*jnp.exp(log_scale)), draws, layout, cluster)
-        step = laws.step(coefficients, model, spread, rated)
-        return jnp.log(step.total).sum(), (step.total, step.allreduce)
+    def log_times(name: str, multiple: float) -> np.ndarray:
+        return np.log(posterior.time_draws(row.scaled(Scale(**{name: multiple})))[0])
 
-    return jax.grad(total, has_aux=True)(log_scale)
-
-
-def _at(training: TrainingFit, layout: Layout, **log_scale: np.ndarray) -> tuple:
-    rows = np.array([log_scale.get(name, np.zeros(DRAWS)) for name in Scale._fields])
-    run = jax.tree.map(float, (training.model, layout, training.cluster))
-    return _scaled_step(rows, training.draws, *run)
-
-
-def elasticities(training: TrainingFit, layout: Layout) -> dict[str, np.ndarray]:
-    """For each factor that bears on a job of unknown shape, each draw's elasticity."""
-    found = dict(zip(Scale._fields, _at(training, layout)[0], strict=True))
-    del found["memory_bandwidth"]
-    return found
-
-
-def upgrades(slopes: Mapping[str, np.ndarray], time: float, cost: float) -> tuple[Upgrade, ...]:
-    """What 10% better does to a run of this `time` and `cost`, by its elasticities. Best first."""
-    found = []
-    for name, draws in slopes.items():
-        scale, slope = getattr(UPGRADES, name), float(draws.mean())
-        change = scale**slope - 1
-        low, high = np.quantile(scale**draws - 1, [0.05, 0.95]).tolist()
+    found, now = [], np.log(posterior.time_draws(row)[0])
+    for name in _RATINGS if posterior.known.shape else without_shape:
+        scale = getattr(UPGRADES, name)
+        up, down = (log_times(name, math.exp(step)).mean() for step in (_NUDGE, -_NUDGE))
+        slope, changes = float(up - down) / (2 * _NUDGE), log_times(name, scale) - now
+        change = math.expm1(changes.mean())
+        low, high = np.quantile(np.expm1(changes), [0.05, 0.95]).tolist()
         # Where a part matters in only a few draws, their mean can lie outside the interval.
         share = Estimate(change, min(change, low), max(change, high), "assumed")
         found.append(Upgrade(name, scale, slope, share, time * change, cost * change))
@@ -119,30 +93,28 @@ def _needed(values: np.ndarray, reached: np.ndarray) -> Estimate:
 
 
 def bandwidth_needed(
-    training: TrainingFit, layout: Layout, efficiency: float, target: float
+    posterior: Posterior, row: Rows, efficiency: float, target: float
 ) -> BandwidthNeeded:
-    """The link at which one layout, now at `efficiency`, would reach `target`."""
-    job, link = training.job, "inter_node" if layout.nodes > 1 else "intra_node"
-
-    def times(log_multiple: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the step and of the all-reduce."""
-        return _at(training, layout, **{f"{link}_bandwidth": log_multiple})[1]
-
-    now = np.median(times(np.zeros(DRAWS))[0])
-    longest = now * efficiency / target
-    low, high = np.full(DRAWS, -_WIDEST), np.full(DRAWS, _WIDEST)
-    quickest = times(high)[0]
-    for _ in range(24):  # bisection, for every draw at once
-        middle = (low + high) / 2
-        enough = times(middle)[0] <= longest
-        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-    reached = (quickest <= longest) & (layout.devices > layout.weight_ranks)
-    bandwidth = UNKNOWN
-    if job.gradient_bytes is not None and job.time_known and reached.any():
-        ring = 2 - 2 * layout.weight_ranks / layout.devices
-        moved = ring * job.gradient_bytes / layout.weight_ranks
-        bandwidth = _needed(moved / times(high)[1], reached)
-    best = efficiency * now / np.median(quickest)
-    return BandwidthNeeded(
-        link, target, efficiency, best, _needed(np.exp(high), reached), bandwidth
+    """The link at which one row, now at `efficiency`, would reach `target`."""
+    layout, known = first(row.layout), posterior.known
+    link = (
+        "inter_node"
+        if layout.nodes > 1 and layout.devices > row.cluster.fast_domain[0]
+        else "intra_node"
     )
+    tried = [row.scaled(Scale(**{f"{link}_bandwidth": 1 / slower})) for slower in _SLOWER]
+    times = np.vstack([posterior.time_draws(one) for one in tried])
+    now = np.median(posterior.time_draws(row))
+    longest = now * efficiency / target
+    # A step is nearly linear in its link's time.
+    slower = np.array([np.interp(longest, one, _SLOWER) for one in np.maximum.accumulate(times).T])
+    reached, bandwidth = (times[0] <= longest) & (layout.devices > layout.weight_ranks), UNKNOWN
+    if known.size and known.time and reached.any():
+        ring = 2 - 2 * layout.weight_ranks / layout.devices
+        moved = ring * row.model.params[0] * layout.gradient_width / layout.weight_ranks
+        each = np.vstack([posterior.steps(one).allreduce for one in tried])
+        each = np.broadcast_to(each, times.shape).T
+        seconds = [np.interp(at, _SLOWER, one) for at, one in zip(slower, each, strict=True)]
+        bandwidth = _needed(moved / np.array(seconds), reached)
+    best = efficiency * now / np.median(times[0])
+    return BandwidthNeeded(link, target, efficiency, best, _needed(1 / slower, reached), bandwidth)

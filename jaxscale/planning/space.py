@@ -12,8 +12,11 @@ from itertools import combinations
 import numpy as np
 
 from jaxscale.core.layout import Layout
+from jaxscale.core.units import MAX_DEVICES
 from jaxscale.fitting.scaling.evaluation import as_matrix
 
+# The `shard_size` of one group of all the devices, which a descent can reach as it cannot reach 0.
+ALL_DEVICES = MAX_DEVICES
 COLUMN = {name: index for index, name in enumerate(Layout._fields)}
 _MESH = [
     COLUMN[name]
@@ -29,13 +32,6 @@ _FINGERPRINT = np.sqrt(np.arange(len(COLUMN)) + math.pi)
 def as_rows(layouts: Layout | Sequence[Layout]) -> np.ndarray:
     """Rows from a layout of arrays, or from several layouts."""
     return as_matrix(layouts).T if isinstance(layouts, Layout) else np.array(layouts, float)
-
-
-def divisors(number: float) -> np.ndarray:
-    """Every divisor of a whole number, in rising order."""
-    small = np.arange(1, math.isqrt(round(number)) + 1)
-    small = small[round(number) % small == 0]
-    return np.union1d(small, round(number) // small)
 
 
 def ladder(most: float) -> np.ndarray:

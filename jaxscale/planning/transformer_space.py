@@ -1,77 +1,23 @@
 """The layouts of a transformer that can really be launched on one offer."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxscale.core import units
 from jaxscale.core.cluster import Cluster
-from jaxscale.core.errors import InputError, flag
+from jaxscale.core.columns import DEGREES
+from jaxscale.core.divisors import divisors, nearest_divisor
+from jaxscale.core.errors import flag
+from jaxscale.core.frameworks import Launcher
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
-from jaxscale.planning.frameworks import Launcher
+from jaxscale.laws.parallelism import AXES, expert
 from jaxscale.planning.limits import MOST_ACCUMULATION, Excluded, Limits, batch_settings
-from jaxscale.planning.space import COLUMN, LayoutSpace, Setting, as_rows, divisors, ladder
+from jaxscale.planning.space import ALL_DEVICES, COLUMN, LayoutSpace, Setting, as_rows, ladder
 
-# The `shard_size` of one group of all the devices, which a descent can reach as it cannot reach 0.
-ALL_DEVICES = units.MAX_DEVICES
-_MOST_TENSOR, _MOST_STAGES, _MOST_VIRTUAL, _MOST_CONTEXT = 16, 64, 8, 64
-_LARGEST_HYBRID_GROUP = 1024
-# Tokens of a sequence on one context rank, and tokens in one replica's micro-batch.
-_LEAST_SEQUENCE_PART, _MOST_MICRO_BATCH_TOKENS = 1024, 2**16
-
-
-def _nearest_divisor(number: float, wanted: float) -> int:
-    return int(min(divisors(number), key=lambda divisor: abs(math.log(divisor / wanted))))
-
-
-def check_held(model: Model, length: int, held: Mapping[str, Any], devices: int | None) -> None:
-    """Refuse a held degree that the model cannot have, and name the nearest that it can."""
-    wholes = {
-        "tensor_parallel": (model.heads, "attention heads"),
-        "context_parallel": (length, "tokens of a sequence"),
-        "expert_parallel": (model.experts or 1, "experts" if model.experts else "MLP of a layer"),
-    }
-    for name, (whole, what) in wholes.items():
-        if whole % held.get(name, 1):
-            raise InputError(
-                f"{flag(name)}: {held[name]} does not divide the {whole:,.0f} {what}. The nearest "
-                f"that does is {_nearest_divisor(whole, held[name])}."
-            )
-    stages, virtual = held.get("pipeline_parallel", 1), held.get("virtual_stages", 1)
-    if stages * virtual > model.layers:
-        raise InputError(
-            f"--pipeline-parallel: {stages * virtual} chunks (stages times virtual stages) are "
-            f"more than the {model.layers:.0f} layers. Use fewer."
-        )
-    replica = math.prod(held.get(f"{name}_parallel", 1) for name in ("tensor", "context")) * stages
-    if devices and devices % replica:
-        raise InputError(
-            f"--devices: {devices} is not a whole number of replicas of {replica}, which the held "
-            f"degrees make. The nearest is {max(round(devices / replica), 1) * replica}."
-        )
-
-
-def _tensor_degrees(model: Model, cluster: Cluster) -> np.ndarray:
-    """Those that split every head evenly, and stay on the fast link."""
-    degrees, node = (
-        divisors(math.gcd(round(model.heads), round(model.kv_heads))),
-        cluster.devices_per_node,
-    )
-    tiles = (node % degrees == 0) | ((degrees % node == 0) & (degrees <= cluster.fast_domain))
-    return degrees[tiles & (degrees <= _MOST_TENSOR)]
-
-
-def _stage_counts(model: Model, devices: int | None) -> np.ndarray:
-    """Even splits of the layers, and uneven ones where those leave too little choice."""
-    counts = divisors(model.layers)
-    if model.layers % 8:
-        counts = np.union1d(counts, 2 ** np.arange(7))
-    if devices:  # the odd part of a held count may fit nowhere else
-        counts = np.union1d(counts, [n for n in divisors(devices) if n & (n - 1)])
-    return counts[counts <= min(model.layers, _MOST_STAGES)]
+_MOST_VIRTUAL, _LARGEST_HYBRID_GROUP = 8, 1024
+_MOST_MICRO_BATCH_TOKENS = 2**16
 
 
 def _meshes(
@@ -83,15 +29,8 @@ def _meshes(
     global_batch: int | None,
 ) -> np.ndarray:
     """Rows for every split of each of the device `counts` into replicas and degrees."""
-    parts = 2 ** np.arange(round(math.log2(_MOST_CONTEXT)) + 1)
-    cut = (base.sequence_length % (2 * parts) == 0) & (
-        base.sequence_length >= parts * _LEAST_SEQUENCE_PART
-    )
-    free = {
-        "tensor_parallel": _tensor_degrees(model, cluster),
-        "pipeline_parallel": _stage_counts(model, limits.devices),
-        "context_parallel": parts[cut | (parts == 1)],
-    }
+    asked = base._replace(devices=limits.devices or 0)
+    free = {a.column: a.degrees(model, asked, cluster) for a in AXES if a.column in DEGREES}
     degrees = [limits.columns.get(name, values) for name, values in free.items()]
     whole = global_batch or limits.devices
     replicas = divisors(whole) if whole else ladder(counts[-1])
@@ -144,7 +83,7 @@ def _settings(model: Model, cluster: Cluster, launcher: Launcher, held: Layout, 
         setting("sharding", range(4), lambda one: runs(one, expert_parallel=1, **simplest)),
         setting(
             "expert_parallel",
-            divisors(model.experts or 1),
+            expert.AXIS.degrees(model, held, cluster),
             lambda one: spreads_experts(one) & runs(one, **simplest),
         ),
         setting(
@@ -199,7 +138,5 @@ def transformer_space(
 
 def _nearest_count(devices: int, held: Any, global_batch: int | None) -> int:
     """The nearest count that the held degrees and plain data parallelism fill."""
-    replica = math.prod(
-        held.get(f"{name}_parallel", 1) for name in ("tensor", "pipeline", "context")
-    )
-    return replica * _nearest_divisor(global_batch or devices, devices / replica)
+    replica = math.prod(held.get(name, 1) for name in DEGREES)
+    return replica * nearest_divisor(global_batch or devices, devices / replica)

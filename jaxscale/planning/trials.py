@@ -1,18 +1,16 @@
 """The short runs that would best settle a plan for a transformer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from jaxscale.diagnosis.next_layout import NextLayout, next_layouts
+from jaxscale.diagnosis.next_run import SHORT_RUN, NextRun, next_runs
+from jaxscale.diagnosis.remedies import LIKELY_TO_FIT
+from jaxscale.fitting.rows import Rows
 from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Option
-
-if TYPE_CHECKING:
-    from jaxscale.planning.transformer_market import TransformerMarket
+from jaxscale.planning.market import Market
 
 _MOST, _OF_THE_PICK = 3, 2
-_LIKELY_TO_FIT = 0.85
-_STEPS = 20  # as `next_layouts` counts them
 
 
 class Trial(NamedTuple):
@@ -47,29 +45,25 @@ class Trial(NamedTuple):
     launch: str
 
 
-def _trial(
-    market: "TransformerMarket", option: Option, choice: Choice, run: NextLayout, of_pick: bool
-) -> Trial:
+def _trial(market: Market, row: Rows, choice: Choice, run: NextRun, of_pick: bool) -> Trial:
     smaller = choice._replace(
         devices=run.devices,
         nodes=run.nodes,
-        global_batch=round(option.layout._replace(devices=run.devices).global_batch),
+        global_batch=round(row.layout._replace(devices=run.devices).global_batch[0]),
         shard_size=choice.shard_size and min(choice.shard_size, run.devices),
     )
-    hours = run.device_hours / run.devices
+    hours = (run.device_hours or 0) / run.devices
     figures: dict[str, Any] = {
         "of_pick": of_pick,
         "time": hours * 3600,
         "cost": hours * run.nodes * choice.price_per_hour,
         "narrowing": run.narrowing,
-        "launch": market.launch(option, smaller, _STEPS),
+        "launch": market.layouts.particulars(smaller, row, SHORT_RUN).launch,
     }
     return Trial(*((smaller._asdict() | figures)[name] for name in Trial._fields))
 
 
-def trials(
-    market: "TransformerMarket", ranked: Sequence[tuple[Option, Choice]]
-) -> tuple[Trial, ...]:
+def trials(market: Market, ranked: Sequence[tuple[Option, Choice]]) -> tuple[Trial, ...]:
     """Up to two runs for the pick, which is first in `ranked`, and then one for each rival."""
     found: dict[tuple, Trial] = {}
     for place, (option, choice) in enumerate(ranked):
@@ -80,10 +74,8 @@ def trials(
             and (could_win or len(found) < _OF_THE_PICK)
             and not market.was_measured(option)
         ):
-            most = 1 if place else _OF_THE_PICK
-            for run in next_layouts(
-                market.calibration, market.row_of(option), most, _LIKELY_TO_FIT
-            ):
-                trial = _trial(market, option, choice, run, of_pick=not place)
+            row, most = market.row_of(option), 1 if place else _OF_THE_PICK
+            for run in next_runs(market.posterior, row, LIKELY_TO_FIT)[:most]:
+                trial = _trial(market, row, choice, run, of_pick=not place)
                 found.setdefault((trial.accelerator, trial.launch), trial)
     return tuple(found.values())

@@ -1,18 +1,19 @@
 """What-ifs: a fit with another link, gradient type, sharding or kind of node."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from jaxscale import laws
 from jaxscale.analysis import FitResult
-from jaxscale.core import units
+from jaxscale.core import units, values
 from jaxscale.core.catalogue.hardware import Offer, catalogue
 from jaxscale.core.errors import InputError
-from jaxscale.planning.basis import knows_hardware
-from jaxscale.planning.objective import Scale
+from jaxscale.core.scale import Scale
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import changes, is_origin, request
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.scaling.trend import Trend
 from jaxscale.planning.offers import (
     Amount,
     OfferTable,
@@ -21,7 +22,22 @@ from jaxscale.planning.offers import (
     parse_multiple,
     read_offers,
 )
-from jaxscale.planning.scenario import Scenario, as_measured, carry, changed_job, check_fit
+from jaxscale.readers.keywords import parse_columns
+
+
+def posterior_of(fit: FitResult, measured_on: str | None, memory: Amount) -> Posterior:
+    """What a fit of training runs believes, with what the user adds of the measured hardware."""
+    if not isinstance(fit, FitResult):
+        raise InputError(
+            f"fit: got a {type(fit).__name__}. Give what jaxscale.fit or load returns."
+        )
+    if fit.posterior is None:
+        raise InputError(
+            "This fit holds all-reduce times and no training runs, so it has no step time. Fit "
+            "training logs with it, or give its bandwidth to `jaxscale estimate --link`."
+        )
+    node = optional(catalogue().find, measured_on, "--measured-on")
+    return fit.posterior.measured_on(node, optional(values.MEMORY.parse, memory, "--memory"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,49 +45,46 @@ class WhatIf:
     """A fit, and what differs from its runs. `forecast` takes it in place of the fit."""
 
     fit: FitResult
-    node: Offer | None = None
-    link: float | None = None
-    gradient_dtype: str | None = None
-    sharding: str | None = None
-    shard_size: Amount = None
-    scale: Scale = dataclasses.field(default_factory=Scale)
-    measured_on: str | None = None
-    memory: Amount = None
+    posterior: Posterior
+    node: Offer | None
+    columns: Mapping[str, Any]
+    scale: Scale
 
-    @property
-    def needs_shape(self) -> bool:
-        """Whether the transformer's own laws answer it, in place of the runs' trend."""
-        if self.fit.training is None or self.scale.memory_bandwidth != 1:
-            return self.fit.transformer is not None
-        return knows_hardware(self.fit) and bool(self.node or self.sharding or self.shard_size)
-
-    @property
-    def hardware_changes(self) -> list[str]:
-        """The other node and the other link, in words."""
-        changes = [f"on {self.node.name}"] if self.node else []
-        return changes + ([f"a link of {units.format_bandwidth(self.link)}"] if self.link else [])
-
-    @cached_property
-    def scenario(self) -> Scenario:
-        """The runs' trend, carried over."""
-        scenario = as_measured(self.fit, self.measured_on, self.memory)
-        if changes := tuple(self.hardware_changes):
-            offer = self.node or scenario.origin
-            offer = offer._replace(inter_node_bandwidth=self.link or offer.inter_node_bandwidth)
-            scenario = dataclasses.replace(carry(scenario, offer), changes=changes)
-        return changed_job(
-            scenario, self.gradient_dtype, self.sharding, self.shard_size, self.scale
+    def rows(self, **asked: Any) -> Rows:
+        """The rows of a request, with the changes made."""
+        return request(self.posterior, hardware=self.node, **{**self.columns, **asked}).scaled(
+            self.scale
         )
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """What differs, in words."""
+        columns = self.columns if self.node else changes(self.posterior, self.columns)
+        said = {
+            "link": lambda speed: f"a link of {units.format_bandwidth(speed)}",
+            "gradient_dtype": "{} gradients".format,
+            "sharding": "sharding {}".format,
+            "shard_size": "sharding in groups of {}".format,
+        }
+        found = [f"on {self.node.name}"] if self.node else []
+        found += [f"{name} x{by:g}" for name, by in self.scale._asdict().items() if by != 1]
+        return (*found, *(said[name](value) for name, value in columns.items()))
+
+    def _parameters(self, best: bool) -> laws.Parameters:
+        trend = self.fit._trend.measured_on(self.posterior.origin, None)
+        trend = self.posterior if isinstance(self.posterior, Trend) else trend
+        rows = request(trend, hardware=self.node, checked=False, **self.columns)
+        return trend.parameters(rows.take(0).scaled(self.scale), best)
 
     @property
     def parameters(self) -> laws.Parameters:
         """The best fit, for `laws.step_time` and `training_time`."""
-        return self.scenario.training.as_parameters(self.scenario.training.best)
+        return self._parameters(best=True)
 
     @property
     def draws(self) -> laws.Parameters:
         """Draws along a leading axis, with the spread that the change adds."""
-        return self.scenario.training.as_parameters(self.scenario.training.draws)
+        return self._parameters(best=False)
 
 
 def _parse_scale(scale: Scale | Mapping[str, Any] | str) -> Scale:
@@ -100,7 +113,8 @@ def what_if(
     hardware: str | None = None,
     offers: OfferTable | None = None,
     measured_on: str | None = None,
-    memory: str | float | None = None,
+    memory: Amount = None,
+    device_memory: Amount = None,
 ) -> WhatIf:
     """The fitted job with something changed. What was not measured widens its intervals.
 
@@ -109,23 +123,20 @@ def what_if(
         scale: multiples of what was measured, by the names of `Scale`.
         hardware: a node or an accelerator of the catalogue, or the name of one of `offers`.
         measured_on: the catalogue's name for the node or accelerator of the measured runs.
-        memory: that of one measured device, where `measured_on` does not give it.
+        device_memory: or `memory`: that of one measured device, where that does not give it.
     """
-    check_fit(fit)
+    posterior, node = posterior_of(fit, measured_on, device_memory or memory), None
     if offers is not None and hardware is None:
         raise InputError("--offers lists several nodes. Choose one with --hardware NAME.")
-    node = None
     if hardware is not None:
-        listed = None if offers is None else read_offers(offers)
-        node = catalogue().find(hardware) if listed is None else named_offer(hardware, listed)
-    rating, multiples = optional(units.parse_bandwidth, link, "--link"), _parse_scale(scale or {})
-    if multiples.memory_bandwidth != 1 and fit.transformer is None:
-        raise InputError(
-            "--scale memory_bandwidth needs the model's shape. Fit again with --model."
-        )
-    changed = WhatIf(
-        fit, node, rating, gradient_dtype, sharding, shard_size, multiples, measured_on, memory
+        node = named_offer(hardware, read_offers(offers)) if offers is not None else None
+        node = node or catalogue().find(hardware)
+        node = None if is_origin(node, posterior.origin) and not node.price_per_hour else node
+    columns = parse_columns(
+        link=link, gradient_dtype=gradient_dtype, sharding=sharding, shard_size=shard_size
     )
-    if not changed.needs_shape:
-        _ = changed.scenario  # refuses now what cannot be carried over
+    multiples = _parse_scale(scale or {})
+    posterior.refuse({name: by for name, by in multiples._asdict().items() if by != 1})
+    changed = WhatIf(fit, posterior, node, columns, multiples)
+    changed.rows(checked=False)  # refuses now what cannot be carried over
     return changed

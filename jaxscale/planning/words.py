@@ -1,7 +1,7 @@
 """What is said of a plan and its choices, in words. A choice is as it stands in the document."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxscale.core.errors import flag
@@ -126,3 +126,15 @@ def trial(run: Document, currency: str | None) -> str:
         f"and {money(run['cost'], currency)}. It should narrow {whose} range by "
         f"{run['narrowing']:.0%}."
     )
+
+
+def left_out(excluded: Sequence[Document]) -> list[str]:
+    """The offers that were left out, with those of one reason together."""
+    offers: dict[str, list[str]] = {}
+    for one in excluded:
+        offers.setdefault(one["reason"], []).append(one["offer"])
+    notes = []
+    for reason, names in offers.items():
+        more = f" and {len(names) - 2} more" if len(names) > 3 else ""
+        notes.append(f"{', '.join(names[:2] if more else names)}{more}: {reason}.")
+    return notes

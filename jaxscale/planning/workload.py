@@ -1,6 +1,5 @@
 """How much there is to train, and how much of the wall time goes to it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,9 @@ from jaxscale.core.arrays import Array
 from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.layout import Layout
-from jaxscale.fitting.scaling import Job
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.prediction import units_per_sample
+from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling.evaluation import DRAWS
 from jaxscale.laws.failures import Failures
 from jaxscale.learning.given import critical_batch_draws
@@ -27,11 +28,11 @@ class Workload(NamedTuple):
     """The work in numbers. `critical_batch` and `failures` have a value for each draw.
 
     Attributes:
-        samples: the law's own, at a global batch of `base_batch`.
+        samples: the law's own, at a global batch of `base_batch`. It may have a line a layout.
         goodput: holds where there are no `failures`.
     """
 
-    samples: float
+    samples: Array
     critical_batch: Array
     base_batch: float
     goodput: float = 1.0
@@ -77,37 +78,34 @@ class WorkRequest(NamedTuple):
         ]
 
 
-def require_batch(job: Job, flag: str) -> None:
+def require_batch(posterior: Posterior, flag: str) -> None:
     """Refuse `flag` for a fit whose batch sizes are only nominal."""
-    if not job.batch_known:
+    if not posterior.known.batch:
         raise InputError(
             f"{flag} needs the batch size of the measured runs, which this fit lacks. Fit again "
             "with --batch-per-device."
         )
 
 
-def model_samples(job: Job, samples: float | None, tokens: float | None) -> float:
-    """The work in a fit's own samples, which are nominal where its batch is unknown."""
+def _in_samples(
+    posterior: Posterior, rows: Rows, samples: float | None, tokens: float | None
+) -> Array:
+    """The work in each row's own samples, which are nominal where the batch is unknown."""
+    known, length = posterior.known, rows.layout.sequence_length
     flag, amount = ("--samples", samples or 1.0) if tokens is None else ("--tokens", tokens)
-    if (samples is None and tokens is None) or job.unit == f"{flag[2:]}/s":
-        return amount / job.units_per_sample
-    if job.unit not in ("samples/s", "tokens/s"):
+    if (samples is None and tokens is None) or known.unit == f"{flag[2:]}/s":
+        return amount / units_per_sample(posterior, rows)
+    if known.unit not in ("samples/s", "tokens/s"):
         raise InputError(
-            f"{flag}: this fit counts {job.unit}, and nothing converts that. Fit runs in samples "
+            f"{flag}: this fit counts {known.unit}, and nothing converts that. Fit runs in samples "
             "or tokens a second, or step times with --batch-per-device."
         )
-    if job.sequence_length is None:
-        other = job.unit.removesuffix("/s")
+    if not known.length:
+        other = known.unit.removesuffix("/s")
         raise InputError(
             f"{flag}: this fit counts {other}. Give --{other}, or fit again with --sequence-length."
         )
-    per_sample = job.sequence_length if tokens is None else 1 / job.sequence_length
-    return amount * per_sample / job.units_per_sample
-
-
-def in_sequences(length: Array, samples: float | None, tokens: float | None) -> Array:
-    """The work of a transformer, in sequences of `length` tokens."""
-    return (samples or 1.0) if tokens is None else tokens / length
+    return amount * (length if tokens is None else 1 / length) / units_per_sample(posterior, rows)
 
 
 def _parse_work(value: str | float, flag: str) -> float:
@@ -123,16 +121,11 @@ def parse_workload(
     critical_batch: Any,
     base_batch: Amount,
     reliability: Reliability,
-    in_samples: Callable[[float | None, float | None], float],
+    posterior: Posterior,
+    rows: Rows,
     usual_batch: float,
-    job: Job | None = None,
 ) -> tuple[Workload, WorkRequest]:
-    """Check the user's figures. With neither `samples` nor `tokens`, the work is one unit.
-
-    Args:
-        in_samples: turns samples or tokens into the law's own samples.
-        job: that of a fit whose batch may be unknown.
-    """
+    """Check the user's figures. With neither `samples` nor `tokens`, the work is one unit."""
     if samples is not None and tokens is not None:
         raise InputError("--samples and --tokens both give the work. Give one of them.")
     samples = optional(_parse_work, samples, "--samples")
@@ -140,11 +133,10 @@ def parse_workload(
     base = optional(units.parse_count, base_batch, "--base-batch") or usual_batch
     estimate, draws = None, np.full(DRAWS, NO_CRITICAL_BATCH)
     if critical_batch is not None:
-        if job is not None:
-            require_batch(job, "--critical-batch")
+        require_batch(posterior, "--critical-batch")
         estimate, draws = critical_batch_draws(critical_batch, DRAWS)
     failures = reliability.draws if reliability.counted else None
-    work = Workload(in_samples(samples, tokens), draws, base, reliability.goodput, failures)
-    return work, WorkRequest(
-        samples, tokens, estimate, base if job is None or job.batch_known else None
-    )
+    amounts = _in_samples(posterior, rows, samples, tokens)
+    amount = amounts[:, None] if np.ptp(amounts) else float(amounts[0])
+    asked = WorkRequest(samples, tokens, estimate, base if posterior.known.batch else None)
+    return Workload(amount, draws, base, reliability.goodput, failures), asked

@@ -6,40 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.core.errors import InputError
-from jaxscale.core.tables import (
-    BOOLEAN_COLUMNS,
+from jaxscale.core.columns import (
     COLLECTIVE_COLUMNS,
-    DEGREES,
     RUN_COLUMNS,
-    SHAPE_COLUMNS,
+    TABLE_COLUMNS,
     TEXT_COLUMNS,
-    Doubt,
+    holding,
 )
-from jaxscale.core.units import MAX_DEVICES
-from jaxscale.readers.limits import MAX_MESSAGE_BYTES
+from jaxscale.core.errors import InputError
+from jaxscale.core.tables import Doubt
+from jaxscale.core.values import NUMBER
 
 Place = Callable[[int], str]
 
-_DEVICE_COUNTS = (
-    "devices", "nodes", "devices_per_node", "model_parallel", *DEGREES, "expert_parallel",
-    "shard_size",
-)  # fmt: skip
-WHOLE = frozenset(
-    {*_DEVICE_COUNTS, *SHAPE_COLUMNS, *BOOLEAN_COLUMNS}
-    | {"accumulation", "virtual_stages", "size_bytes", "wrong"}
-)
-_MAY_BE_ZERO = frozenset(
-    {"sync_time", "straggler_time", "data_time", "spread", "stall_share", "mfu", "wrong"}
-    | {"pipeline_bubble", "experts", "experts_per_token", "expert_ffn", "shared_expert_ffn"}
-    | {"dense_layers", *BOOLEAN_COLUMNS}
-)
-_MOST = {
-    **dict.fromkeys(_DEVICE_COUNTS, MAX_DEVICES),
-    **dict.fromkeys(("mfu", "stall_share"), 1),
-    **dict.fromkeys(("accumulation", "wrong"), 10**15),
-    "size_bytes": MAX_MESSAGE_BYTES,
-}
+WHOLE = frozenset(holding("whole", "switch"))
 # No batch of sequences is this large, so a batch that is counts tokens.
 LEAST_TOKEN_BATCH = 2**17
 _SMALLEST, _LARGEST = 1e-30, 1e30
@@ -96,8 +76,8 @@ class RawRows(dict[str, np.ndarray]):
 
 def check_values(name: str, values: np.ndarray, place: Place, label: str = "") -> None:
     """Refuse what column `name` cannot hold. NaN, for unknown, passes."""
-    least = 0 if name in _MAY_BE_ZERO else _SMALLEST
-    most = _MOST.get(name, _LARGEST)
+    kind = TABLE_COLUMNS[name].values if name in TABLE_COLUMNS else NUMBER
+    least, most = 0 if kind.zero else _SMALLEST, kind.most or _LARGEST
     wrong = (values < least) | (values > most)
     if name in WHOLE:
         wrong |= np.floor(values) < values
@@ -105,7 +85,7 @@ def check_values(name: str, values: np.ndarray, place: Place, label: str = "") -
         row = int(wrong.argmax())
         need = f"a {'whole' if name in WHOLE else 'finite'} number "
         need += "above zero" if least else "of zero or more"
-        need += f" and at most {most:,}" if name in _MOST else ""
+        need += f" and at most {most:,}" if kind.most else ""
         raise InputError(
             f"{place(row)}: {label or name} is {values[row]:.12g}, not {need}. "
             "Correct it or remove the row."

@@ -1,51 +1,18 @@
 """Columns of the runs table that are given as keywords or flags, and so hold for every row."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxscale.core import units
+from jaxscale.core.columns import COLUMNS, DEGREES
 from jaxscale.core.errors import InputError, flag
-from jaxscale.core.tables import BOOLEAN_COLUMNS, DEGREES, SHAPE_COLUMNS
-from jaxscale.readers.tabular.words import SPELLINGS, canonical
 
-LAYOUT_COLUMNS = (
-    *DEGREES, "virtual_stages", "expert_parallel", "sharding", "shard_size", "recompute",
-    "sequence_parallel", "flash_attention", "precision", "framework",
-)  # fmt: skip
-_COUNTS = ("devices", "nodes", "devices_per_node", "batch_per_device", "accumulation")
 # A flag's name for these is better than a log's label, and need not be spelt alike.
 _LABELS = ("model", "accelerator", "params")
-
-
-def _word(value: Any, name: str) -> Any:
-    column = name.removeprefix("--").replace("-", "_")
-    word = canonical(column, str(value))
-    if word is None:
-        choices = ["true", "false"] if column in BOOLEAN_COLUMNS else SPELLINGS[column]
-        raise InputError(f"{name}: unknown value {value!r}. Write {' or '.join(choices)}.")
-    return word
-
-
-def _whole_or_zero(value: Any, name: str) -> int:
-    return 0 if value in (0, "0") else units.parse_whole(value, name)
-
-
-_PARSERS: dict[str, Callable[[Any, str], Any]] = {
-    **dict.fromkeys((*LAYOUT_COLUMNS, *SHAPE_COLUMNS, *_COUNTS), units.parse_whole),
-    "global_batch": units.parse_whole,
-    "sequence_length": units.parse_length,
-    **dict.fromkeys(("experts", "shared_expert_ffn", "dense_layers"), _whole_or_zero),
-    **dict.fromkeys((*BOOLEAN_COLUMNS, "sharding", "recompute", "precision"), _word),
-    **dict.fromkeys(("framework", "memory_kind", "status"), _word),
-    **dict.fromkeys(("model", "accelerator"), lambda value, _: str(value)),
-    **dict.fromkeys(("memory", "device_memory"), units.parse_bytes),
-    "params": units.parse_params,
-    "link": units.parse_bandwidth,
-}
 
 
 def parse_columns(**given: Any) -> dict[str, Any]:
@@ -54,10 +21,10 @@ def parse_columns(**given: Any) -> dict[str, Any]:
     >>> parse_columns(sharding="zero3", tensor_parallel="8", recompute=None)
     {'sharding': 'fsdp', 'tensor_parallel': 8}
     """
-    if unknown := sorted(given.keys() - _PARSERS.keys()):
+    if unknown := sorted(given.keys() - COLUMNS.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     return {
-        name: _PARSERS[name](value, flag(name))
+        name: COLUMNS[name].values.parse(value, flag(name))
         for name, value in given.items()
         if value is not None
     }

@@ -10,7 +10,6 @@ MAX_ROWS = 250_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 5_000_000
 MAX_JSON_DEPTH = 100
-MAX_MESSAGE_BYTES = 2**44
 
 # Real logs shrink 5 to 100 times under gzip, which cannot pass about 1,000.
 MAX_COMPRESSION_RATIO = 500

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.catalogue.models import identify
+from jaxscale.core.columns import RUN_COLUMNS
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import RUN_COLUMNS, Measurements
+from jaxscale.core.tables import Measurements
 from jaxscale.readers.checks import RawRows, check_units, step_doubts
 from jaxscale.readers.counts import accelerator_in
 from jaxscale.readers.doubts import sentence

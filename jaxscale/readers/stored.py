@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from jaxscale.core import storage
+from jaxscale.core.columns import COLLECTIVE_COLUMNS, RUN_COLUMNS
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS, Measurements
+from jaxscale.core.tables import Measurements
 from jaxscale.readers.checks import WHOLE
 from jaxscale.readers.tabular import json_tables
 from jaxscale.readers.tabular.sheet import Sheet

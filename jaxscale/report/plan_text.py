@@ -8,11 +8,11 @@ from jaxscale.core.units import (
     format_bytes,
     format_count,
     format_duration,
+    format_gib,
     format_number,
     parse_duration,
     plural,
 )
-from jaxscale.diagnosis.layout_words import format_gib
 from jaxscale.planning import words
 from jaxscale.report.abridge import shortened
 from jaxscale.report.fit_text import Cells, Document
@@ -88,7 +88,7 @@ def bandwidth_advice(needed: Document) -> str:
     where = "between nodes" if needed["link"] == "inter_node" else "inside a node"
     now, target = percent(needed["efficiency"]), percent(needed["target_efficiency"])
     if needed["efficiency"] >= needed["target_efficiency"] or now == target:
-        return f"{now} of the smallest run's speed a device, which meets the target of {target}."
+        return f"{now}, which meets the target of {target}."
     if needed["scale"]["value"] is None:
         best = percent(needed["best_efficiency"])
         return f"{now}. No bandwidth {where} reaches {target}: an endless one gives {best}."
@@ -129,7 +129,7 @@ def _scaling_facts(document: Document) -> list[tuple[str, str]]:
     if best["memory"] is not None:
         state = "a device for weights, gradients and optimiser state"
         pairs.append(("Memory", f"{format_bytes(best['memory'])} {state}"))
-    return [*pairs, ("Efficiency", bandwidth_advice(document["bandwidth_needed"]))]
+    return pairs
 
 
 def facts(document: Document) -> list[tuple[str, str]]:
@@ -149,8 +149,11 @@ def facts(document: Document) -> list[tuple[str, str]]:
             f"{cost_span(document, best)}{sure}{amount(best['cost_at_confidence'])}, at {node}",
         ),
         *(_transformer_facts(document) if document["predictions"] else _scaling_facts(document)),
-        ("Failures", words.failures(document["failures"], best["time"]["value"], best["goodput"])),
     ]
+    if document["bandwidth_needed"]:
+        pairs.append(("Efficiency", bandwidth_advice(document["bandwidth_needed"])))
+    failures = words.failures(document["failures"], best["time"]["value"], best["goodput"])
+    pairs.append(("Failures", failures))
     if schedule is not None:
         rate = f"{schedule['learning_rate']:.3g} by the {schedule['rule']} rule"
         base = f"from {schedule['base_lr']:g} at batch {schedule['base_batch']:,}"
@@ -166,10 +169,8 @@ def _batch(choice: Document) -> str:
 
 
 def option_rows(document: Document, options: Sequence[Document], by: str = "offer") -> Cells:
-    """Headers and cells for some choices, named `by` their offer or their accelerator.
-
-    Sure figures are those at the confidence.
-    """
+    """Headers and cells for some choices, named `by` their offer or their accelerator."""
+    confidence = percent(document["request"]["confidence"])
     columns: dict[str, Callable[[Document], str]] = {
         by: lambda one: shortened(one[by] or one["offer"], 30)
     }
@@ -181,11 +182,17 @@ def option_rows(document: Document, options: Sequence[Document], by: str = "offe
     columns |= {
         "time": lambda one: format_duration(one["time"]["value"]),
         "cost": lambda one: words.money(one["cost"]["value"], None),
-        "sure time": lambda one: format_duration(one["time_at_confidence"]),
-        "sure cost": lambda one: words.money(one["cost_at_confidence"], None),
+        f"time at {confidence}": lambda one: format_duration(one["time_at_confidence"]),
+        f"cost at {confidence}": lambda one: words.money(one["cost_at_confidence"], None),
         "chance": lambda one: f"{one['chance']:.0%}",
     }
     return list(columns), [[cell(one) for cell in columns.values()] for one in options]
+
+
+def ranking(document: Document) -> str:
+    """What the options are ranked by."""
+    worth = "cost" if document["objective"] == "cheapest" else "time"
+    return f"by {worth} at {percent(document['request']['confidence'])} confidence"
 
 
 def remedy_rows(document: Document) -> list[tuple[str, str]]:
@@ -213,18 +220,6 @@ def launch_title(choice: Document) -> str:
     if choice["launch"].startswith("--devices"):
         return "The layout, for `estimate` and `predict` (--framework gives a framework's flags)"
     return f"To launch it with {choice['framework']}, on {plural(choice['nodes'], 'node')}"
-
-
-def left_out(document: Document) -> list[str]:
-    """The offers that were left out, with those of one reason together."""
-    offers: dict[str, list[str]] = {}
-    for one in document["excluded"]:
-        offers.setdefault(one["reason"], []).append(one["offer"])
-    notes = []
-    for reason, names in offers.items():
-        more = f" and {len(names) - 2} more" if len(names) > 3 else ""
-        notes.append(f"{', '.join(names[:2] if more else names)}{more}: {reason}.")
-    return notes
 
 
 def _signed(value: float, show: Callable[[float], str]) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxscale.core.units import format_count, format_duration, format_number, plural
-from jaxscale.diagnosis.layout_words import format_gib
+from jaxscale.core.units import format_count, format_duration, format_gib, format_number, plural
 from jaxscale.report.fit_text import Cells, Document
 
 # The parts of a step, as the reader would group them.

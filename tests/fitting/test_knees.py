@@ -63,7 +63,7 @@ def test_a_shard_knee_is_carried_on_and_gets_its_remedies():
         assert words in message
     # The same cluster also ran this job sharded inside a node.
     hybrid = published("leonardo/gpt-2.7b-s4096-b1-hybrid", 64)[1][64] / measured[64]
-    gain = {remedy.change: remedy.gain for remedy in remedies(result.training)}["shard_group"]
+    gain = {remedy.change: remedy.gain for remedy in remedies(result.posterior)}["shard_group"]
     assert gain.value > 1.2
     assert gain.low < hybrid < 1.05 * gain.high
 
@@ -119,7 +119,7 @@ def test_zero3_on_two_nodes_gets_a_smaller_shard_group_or_zero1(cli):
 
 def test_no_remedy_is_offered_whose_state_would_not_fit():
     runs = pd.DataFrame({"devices": [64, 128, 256, 512], "step_time": [5.01, 5.08, 6.23, 9.87]})
-    fit = jaxscale.fit(runs, params="70B", sharding="fsdp", batch_per_device=1).training
+    fit = jaxscale.fit(runs, params="70B", sharding="fsdp", batch_per_device=1).posterior
     found = {remedy.change: remedy for remedy in remedies(fit)}
     assert "zero1" not in found
     assert found["shard_group"].layout.shard_size == 32

@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 import jaxscale
 from jaxscale.core.numerics import host_float64
-from jaxscale.fitting.scaling import inference, posterior
+from jaxscale.fitting.scaling import inference, solver
 from jaxscale.fitting.scaling.amdahl import t_quantile
 from jaxscale.fitting.scaling.observations import prepare
 from jaxscale.fitting.scaling.priors import learned_priors
@@ -108,8 +108,8 @@ def test_step_model_optimum_agrees_with_scipy():
     problem = prepare(fit.job, fit.runs, None)
     with host_float64():
         regimes, modes, chances = inference.search(fit.job, fit.runs, problem, learned_priors())
-        regime = posterior.Regime(*(field[chances.argmax()] for field in regimes))
-        loss = jax.jit(lambda x: posterior.loss(x, regime, problem.scales, problem.data))
+        regime = solver.Regime(*(field[chances.argmax()] for field in regimes))
+        loss = jax.jit(lambda x: solver.loss(x, regime, problem.scales, problem.data))
         ours = modes.position[chances.argmax()]
         theirs = optimize.minimize(lambda x: float(loss(x)), np.zeros_like(ours), method="BFGS")
         assert float(loss(ours)) == pytest.approx(theirs.fun, abs=0.02)
@@ -122,8 +122,8 @@ def test_t_quantile(freedom):
 
 
 def test_a_fit_that_did_not_converge_says_so(monkeypatch):
-    find_modes = posterior.find_modes
-    monkeypatch.setattr(posterior, "find_modes", lambda *a: find_modes(*a[:4], a[4] * 0, a[5]))
+    find_modes = solver.find_modes
+    monkeypatch.setattr(solver, "find_modes", lambda *a: find_modes(*a[:4], a[4] * 0, a[5]))
     with pytest.warns(jaxscale.JaxscaleWarning, match="did not converge"):
         result = jaxscale.fit(ring(2 ** np.arange(6), 1e9))
     assert result.to_dict()["converged"] is False

@@ -1,8 +1,8 @@
 import pytest
 
 import jaxscale
+from jaxscale.fitting.scaling.vouching import state_bytes
 from jaxscale.planning import catalogue
-from jaxscale.planning.memory import model_state
 from jaxscale.planning.offers import read_offers
 
 SEVEN = ("--params", "7B", "--gradient-dtype", "bf16")
@@ -54,8 +54,8 @@ def test_a_tpu_slice_keeps_its_link_up_to_the_pod_and_warns_past_it():
     ("sharding", "gigabytes"), [("none", 120), ("zero1", 31.4), ("zero2", 16.6), ("fsdp", 1.9)]
 )
 def test_memory_matches_the_zero_papers_example(sharding, gigabytes):
-    state = model_state(7.5e9, 15e9, sharding, "adam")
-    assert state.per_device(64) / 1e9 == pytest.approx(gigabytes, abs=0.05)
+    layout = jaxscale.Layout.of(devices=64, sharding=sharding, gradient_width=2)
+    assert state_bytes(7.5e9, layout) / 1e9 == pytest.approx(gigabytes, abs=0.05)
 
 
 def test_seven_billion_unsharded_does_not_fit_80_gb():

@@ -37,7 +37,7 @@ def test_a_new_problem_compiles_nothing(new_programs):
 
 def test_a_fixed_global_batch_allows_only_exact_splits():
     names = ("global_batch", "batch_per_device", "accumulation", "max_batch_per_device")
-    limits = parse_limits(dict.fromkeys(names), None, None, None, {})
+    limits = parse_limits(dict.fromkeys(names), None, None, {})
     meshes = as_rows(Layout(devices=np.array([2, 6, 8]), nodes=np.array([1, 3, 4])))
     found = Layout(*LayoutSpace(meshes, batch_settings(limits, 12, 4, 12), 12).every_layout().T)
     splits = set(zip(found.nodes, found.batch_per_device, found.accumulation, strict=True))

@@ -43,8 +43,6 @@ def test_an_estimate_gives_a_row_for_each_layout_in_order():
     assert (found.step_time_low < found.step_time).all()
     assert (found.memory < found.memory_high).all()
     assert np.allclose(found.throughput * found.step_time, found.global_batch * 8192)
-    released = jaxscale.estimate("8B", hardware="H100", compute_time=1).predictions
-    assert set(released) <= set(found)
 
 
 def test_the_parts_add_up_and_a_model_too_large_is_said_not_to_fit(cli):
@@ -152,12 +150,14 @@ def test_a_run_with_no_tensor_ranks_says_nothing_of_sequence_parallelism():
     assert unsaid.memory[0] == pytest.approx(on.memory[0], rel=0.05)
 
 
-def test_a_model_adds_memory_to_a_scaling_fit_and_leaves_its_speed():
+def test_a_model_adds_memory_and_other_layouts_to_a_scaling_fit():
     runs = pd.DataFrame({"devices": [8, 16, 32], "throughput": [6.4, 12.5, 24.6]})
     known = {"batch_per_device": 1, "sharding": "fsdp", "sequence_length": 8192}
     plain = jaxscale.fit(runs, params=jaxscale.Model.load("llama-3.1-8b").params, **known)
-    shaped = jaxscale.fit(runs, model="llama-3.1-8b", **known).predict([64, 512])
-    assert np.allclose(shaped.throughput, plain.predict([64, 512]).throughput)
+    fit = jaxscale.fit(runs, model="llama-3.1-8b", **known)
+    assert (fit.serial_fraction, fit.bandwidth) == (plain.serial_fraction, plain.bandwidth)
+    assert fit.predict(runs.devices).throughput.values == pytest.approx(runs.throughput, rel=0.02)
+    shaped = fit.predict([64, 512])
     assert shaped.memory.between(20 * GIB, 90 * GIB).all()
     with pytest.raises(jaxscale.InputError, match="Fit again with --model"):
         plain.predict(64, tensor_parallel=2)

@@ -10,7 +10,8 @@ from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.numerics import host_float64
 from jaxscale.core.transformer import MemoryCoefficients, TransformerCoefficients
-from jaxscale.fitting.transformer import Rows, prior
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import prior
 from jaxscale.laws import counts
 from jaxscale.laws.replica import ReplicaTime
 

@@ -1,12 +1,20 @@
-"""The change in one figure, and the rule that judges it."""
+"""The change in one figure, the rule that judges it, and the verdict on several."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jaxscale.analysis.comparison import words
 from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
+from jaxscale.core.units import format_bytes, plural
 
 Verdict = Literal["better", "worse", "same", "unclear", "unknown"]
+_NAMES = {
+    "serial_fraction": "serial fraction",
+    "intra_node_bandwidth": "bandwidth inside a node",
+    "inter_node_bandwidth": "bandwidth between nodes",
+    "bus_bandwidth": "bus bandwidth",
+    "latency": "latency",
+}
 
 
 class Difference(NamedTuple):
@@ -36,8 +44,15 @@ class Difference(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What was compared, in words."""
-        return words.name(self)
+        """What was compared, and where."""
+        if self.devices is None:
+            return _NAMES[self.quantity]
+        devices = plural(self.devices, "device")
+        if self.nodes is None:
+            batch = f", batch {self.global_batch:,.0f}" if self.global_batch else ""
+            return f"{self.unit} on {devices}{batch}"
+        size = f" at {format_bytes(self.size_bytes)}" if self.size_bytes else ""
+        return f"{_NAMES[self.quantity]}{size}, {devices}, {plural(self.nodes, 'node')}"
 
 
 def _ends(figure: Estimate, floor: float) -> tuple[float, float]:
@@ -87,3 +102,25 @@ def between(
     change = change_between(a, b)
     verdict = judge(change, tolerance, quantity not in ("latency", "serial_fraction"))
     return Difference(quantity, unit, a, b, change, verdict, **facts)
+
+
+def largest_change(rows: Sequence[Difference]) -> str:
+    """The largest of some changes, and how many others there are."""
+    top = max(rows, key=lambda row: (row.quantity != "latency", abs(row.change.value or 0)))
+    others = f", and {plural(len(rows) - 1, 'other figure')}" if len(rows) > 1 else ""
+    return f"{top.name} ({top.change.value:+.1%}){others}"
+
+
+def verdict(guarding: Sequence[Difference], tolerance: float) -> str:
+    """The answer, from the differences that could be a regression."""
+    changed = [
+        f"{kind} in {largest_change(rows)}"
+        for kind in ("worse", "better")
+        if (rows := [row for row in guarding if row.verdict == kind])
+    ]
+    if changed:
+        return f"B is {'; '.join(changed)}."
+    speeds = [row for row in guarding if row.quantity != "latency"]
+    loss = max((-(row.change.low or 0) for row in speeds), default=0)
+    hidden = f" A loss of up to {loss:.0%} cannot be ruled out." if loss > tolerance else ""
+    return f"No difference in speed exceeds the uncertainty and the tolerance.{hidden}"

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxscale.core.layout import Layout
-from jaxscale.fitting.scaling import TrainingFit
-from jaxscale.fitting.scaling.layouts import complete_layouts
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import request
+from jaxscale.fitting.rows import Rows
 
-FitPair = tuple[TrainingFit, TrainingFit]
+FitPair = tuple[Posterior, Posterior]
 RunShape = tuple[float, ...]  # devices, nodes, batch per device, accumulation
 _MOST_SIZES = 8
 
@@ -36,20 +37,28 @@ def shapes(layout: Layout) -> np.ndarray:
     )
 
 
+def runs_of(fit: Posterior) -> Rows:
+    """The runs of its usual job."""
+    return fit.runs.take(fit.usual.runs)
+
+
+def _model_parallel(fit: Posterior) -> int:
+    return round(runs_of(fit).layout.model_parallel[0])
+
+
 def batches_match(fits: FitPair) -> bool:
     """Whether a batch means the same in both fits."""
-    a, b = (fit.job for fit in fits)
-    return a.batch_known and b.batch_known and a.model_parallel == b.model_parallel
+    return all(fit.known.batch for fit in fits) and len(set(map(_model_parallel, fits))) == 1
 
 
 def _shared(fits: FitPair) -> dict[int, Match]:
     """For each device count, a match that both ran: the fewest nodes, then the largest batch."""
     # Two clusters with nodes of different sizes cannot match in nodes.
-    same_nodes = fits[0].job.devices_per_node == fits[1].job.devices_per_node
+    same_nodes = len({fit.usual.columns["devices_per_node"] for fit in fits}) == 1
     matched = np.array([True, same_nodes, *[batches_match(fits)] * 2])
     ran = []
     for fit in fits:
-        layouts = np.unique(shapes(fit.runs.layout), axis=0)
+        layouts = np.unique(shapes(runs_of(fit).layout), axis=0)
         best_last = layouts[np.lexsort((layouts[:, 2] * layouts[:, 3], -layouts[:, 1]))]
         ran.append({tuple(row[matched]): tuple(row) for row in best_last})
     a, b = ran
@@ -62,19 +71,20 @@ def _inside(value: float, measured: np.ndarray) -> bool:
 
 def _predicted(fits: FitPair, devices: int) -> Match:
     """Full nodes, at A's usual batch, or at B's if only that lies in the other's range."""
-    a, b = (tuple(shapes(complete_layouts(fit, devices=devices))[0]) for fit in fits)
-    inside = all(_inside(devices, fit.runs.devices) for fit in fits)
+    a, b = (tuple(shapes(request(fit, devices=devices).layout)[0]) for fit in fits)
+    ran = [runs_of(fit).layout for fit in fits]
+    inside = all(_inside(devices, runs.devices) for runs in ran)
     if not batches_match(fits):
         return Match(a, b, False, not inside)
-    usable = [x for x in (a, b) if all(_inside(x[2], fit.runs.batch_per_device) for fit in fits)]
+    usable = [x for x in (a, b) if all(_inside(x[2], runs.batch_per_device) for runs in ran)]
     batch = (usable or [a])[0][2:]
     return Match(a[:2] + batch, b[:2] + batch, False, not (inside and usable))
 
 
 def _usual_sizes(fits: FitPair) -> list[int]:
     """The counts that either ran inside the other's range, or else the largest of each."""
-    a, b = (np.unique(fit.runs.devices).astype(int).tolist() for fit in fits)
-    step = math.lcm(*(fit.job.model_parallel for fit in fits))
+    a, b = (np.unique(runs_of(fit).layout.devices).astype(int).tolist() for fit in fits)
+    step = math.lcm(*map(_model_parallel, fits))
     inside = {n for n in a + b if max(a[0], b[0]) <= n <= min(a[-1], b[-1]) and n % step == 0}
     return sorted(inside or {step * math.ceil(sizes[-1] / step) for sizes in (a, b)})
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxscale.analysis import FitResult, load
-from jaxscale.analysis.comparison import allreduce, matching, training, words
+from jaxscale.analysis.comparison import allreduce, differences, matching, training
 from jaxscale.analysis.comparison.differences import Difference
 from jaxscale.core import storage, units
 from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
-from jaxscale.core.results import Result
+from jaxscale.core.results import ShownResult
+from jaxscale.fitting.posterior import Posterior
 
 MAX_SIZES = 256
 
@@ -26,7 +27,7 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Result):
+class Comparison(ShownResult):
     """How B differs from A. `compare` returns one."""
 
     a: Side
@@ -46,12 +47,14 @@ class Comparison(Result):
     @property
     def verdict(self) -> str:
         """The answer in plain words."""
-        return words.verdict(self._guarding("better", "worse", "same", "unclear"), self.tolerance)
+        return differences.verdict(
+            self._guarding("better", "worse", "same", "unclear"), self.tolerance
+        )
 
     def check_no_regression(self) -> None:
         """Raise JaxscaleError if B regressed, and InputError if the two fits could not show it."""
         if worse := self._guarding("worse"):
-            raise JaxscaleError(f"regression: B is worse in {words.largest_change(worse)}.")
+            raise JaxscaleError(f"regression: B is worse in {differences.largest_change(worse)}.")
         if all(row.extrapolated for row in self._guarding("better", "same", "unclear")):
             raise InputError(
                 "--fail-on-regression: the fits measured nothing in common, so a pass would mean "
@@ -66,11 +69,6 @@ class Comparison(Result):
     def __repr__(self) -> str:
         return f"<Comparison: {self.verdict}>"
 
-    def _repr_html_(self) -> str:
-        from jaxscale.report import page
-
-        return page.fragment(self.to_dict())
-
 
 def _opened(source: FitResult | storage.PathLike) -> tuple[FitResult, Side]:
     if isinstance(source, FitResult):
@@ -84,6 +82,13 @@ def _opened(source: FitResult | storage.PathLike) -> tuple[FitResult, Side]:
     return result, Side(os.fspath(source), result._verdict)
 
 
+def _timed(result: FitResult) -> Posterior | None:
+    """Its posterior, if any of its runs has a speed."""
+    return (
+        result.posterior if result.posterior and np.any(result.posterior.step_times > 0) else None
+    )
+
+
 def _emulated(result: FitResult) -> bool:
     parts = result.collective, result.training.job if result.training else None
     return any(part.emulated for part in parts if part is not None)
@@ -94,8 +99,10 @@ def _cautions(a: FitResult, b: FitResult, found: Sequence[Difference]) -> Iterat
         yield f"Only {'A' if _emulated(a) else 'B'} ran on devices emulated on a CPU."
     if any(row.extrapolated for row in found):
         yield "Some figures are extrapolated: the two did not both run those devices and batches."
-    for kind, name in (("training", "training runs"), ("collective", "all-reduce times")):
-        has = [getattr(result, kind) is not None for result in (a, b)]
+    for name, has in (
+        ("training runs", [_timed(result) is not None for result in (a, b)]),
+        ("all-reduce times", [result.collective is not None for result in (a, b)]),
+    ):
         if has[0] != has[1]:
             yield f"Only {'A' if has[0] else 'B'} holds {name}, so they are not compared."
 
@@ -126,11 +133,12 @@ def compare(
     (first, side_a), (second, side_b) = _opened(a), _opened(b)
     found: list[Difference] = []
     notes: list[str] = []
-    if first.training and second.training:
-        fits = first.training, second.training
+    if (before := _timed(first)) and (after := _timed(second)):
+        fits = before, after
         training.check_units(fits)
         found += [training.throughput(fits, at, slack) for at in matching.choose(fits, sizes)]
-        found += training.derived(fits, slack)
+        if first.training and second.training:
+            found += training.derived((first.training, second.training), slack)
         notes += training.cautions(fits)
     elif sizes:
         raise InputError("--devices needs training runs in both fits. Leave it out.")
@@ -140,7 +148,7 @@ def compare(
     if not found:
         raise InputError(
             f"{side_a.name or 'A'} and {side_b.name or 'B'} hold nothing in common. Give two fits "
-            "of training runs on two or more device counts, or all-reduces on the same layout."
+            "of training runs, or of all-reduces on the same layout."
         )
     notes += _cautions(first, second, found)
     for note in notes:

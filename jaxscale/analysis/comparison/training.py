@@ -6,14 +6,23 @@ from itertools import starmap
 import numpy as np
 
 from jaxscale.analysis.comparison.differences import Difference, between, judge
-from jaxscale.analysis.comparison.matching import FitPair, Match, RunShape, batches_match, shapes
-from jaxscale.core.coefficients import Coefficients
+from jaxscale.analysis.comparison.matching import (
+    FitPair,
+    Match,
+    RunShape,
+    batches_match,
+    runs_of,
+    shapes,
+)
+from jaxscale.core.columns import SIZES
 from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.prediction import step_units
+from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
 from jaxscale.fitting.scaling.inference import run_noise
-from jaxscale.fitting.scaling.layouts import at_sizes
 from jaxscale.fitting.scaling.observations import group_mean, group_rows
 
 _PAIRINGS = 16
@@ -22,7 +31,7 @@ _LEAST_NOISE, _PRIOR_FREEDOM = 0.01, 2  # what is believed of the noise counts a
 
 def check_units(fits: FitPair) -> None:
     """Refuse throughputs that do not count the same thing."""
-    a, b = (fit.job.unit for fit in fits)
+    a, b = (fit.known.unit for fit in fits)
     if a != b:
         raise InputError(
             f"A is in {a} and B in {b}, which cannot be compared. Fit both in one unit: see --unit "
@@ -30,19 +39,22 @@ def check_units(fits: FitPair) -> None:
         )
 
 
-def _samples(fit: TrainingFit, layout: RunShape) -> float:
-    devices, _, batch, accumulation = layout
-    return float(devices / fit.job.model_parallel * batch * accumulation)
+def _row(fit: Posterior, layout: RunShape) -> Rows:
+    return fit.runs.take(fit.usual.curve[-1]).at(**dict(zip(SIZES, layout, strict=False)))
 
 
-def _log_rates(fit: TrainingFit, layout: RunShape, draws: Coefficients) -> np.ndarray:
-    step = fit.over_draws(at_sizes(fit, *layout), draws)
-    return np.log(_samples(fit, layout) * fit.job.units_per_sample / np.asarray(step.total)[0])
+def _log_rates(fit: Posterior, layout: RunShape, repeat: int | None) -> np.ndarray:
+    row = _row(fit, layout)
+    return np.log(step_units(fit, row) / fit.time_draws(row, repeat)[0])
 
 
-def _measured(fit: TrainingFit, layout: RunShape) -> np.ndarray:
-    """Log throughput of each run at `layout`."""
-    return np.log(fit.runs.throughput[np.all(shapes(fit.runs.layout) == layout, axis=1)])
+def _logs(fit: Posterior) -> np.ndarray:
+    """Log throughput of each run."""
+    return np.log(step_units(fit, runs_of(fit)) / fit.step_times[fit.usual.runs])
+
+
+def _measured(fit: Posterior, layout: RunShape) -> np.ndarray:
+    return _logs(fit)[np.all(shapes(runs_of(fit).layout) == layout, axis=1)]
 
 
 def _run_noise(fits: FitPair, modelled: float) -> float:
@@ -52,8 +64,8 @@ def _run_noise(fits: FitPair, modelled: float) -> float:
     """
     squares, freedom = _PRIOR_FREEDOM * max(modelled, _LEAST_NOISE) ** 2, _PRIOR_FREEDOM
     for fit in fits:
-        runs = fit.runs.take(~fit.outliers)
-        cell, logs = group_rows(*runs.layout), np.log(runs.throughput)
+        good = ~fit.outliers[fit.usual.runs]
+        cell, logs = group_rows(*runs_of(fit).take(good).layout), _logs(fit)[good]
         squares += np.sum((logs - group_mean(logs, cell)[cell]) ** 2)
         freedom += len(cell) - cell.max() - 1
     return float(np.sqrt(squares / freedom))
@@ -66,10 +78,10 @@ def _draws(fits: FitPair, match: Match, tolerance: float) -> list[np.ndarray]:
     settle it from the other runs: the model's misfit there cancels, so draws of the job serve.
     """
     sides = list(zip(fits, (match.a, match.b), strict=True))
-    predicted = [_log_rates(fit, at, fit.draws) for fit, at in sides]
+    predicted = [_log_rates(fit, at, 0) for fit, at in sides]
     if not match.both_ran:
         return predicted
-    fitted = [_log_rates(fit, at, fit.posterior) for fit, at in sides]
+    fitted = [_log_rates(fit, at, None) for fit, at in sides]
     # The smoother fit's noise, because a real loss at one device count makes the other look noisy.
     noise = _run_noise(fits, np.subtract(predicted, fitted).std(axis=1).min()) * run_noise()
     direct = [np.median(runs) + noise / np.sqrt(len(runs)) for runs in starmap(_measured, sides)]
@@ -99,18 +111,18 @@ def throughput(fits: FitPair, match: Match, tolerance: float) -> Difference:
     change = _change(a, b)
     return Difference(
         "throughput",
-        fits[0].job.unit,
+        fits[0].known.unit,
         _estimate(np.exp(a)),
         _estimate(np.exp(b)),
         change,
         judge(change, tolerance),
         extrapolated=match.extrapolated,
         devices=int(match.a[0]),
-        global_batch=_samples(fits[0], match.a) if batches_match(fits) else None,
+        global_batch=_row(fits[0], match.a).layout.global_batch[0] if batches_match(fits) else None,
     )
 
 
-def derived(fits: FitPair, tolerance: float) -> Iterator[Difference]:
+def derived(fits: tuple[TrainingFit, TrainingFit], tolerance: float) -> Iterator[Difference]:
     """The serial fraction and the bandwidths. Faster compute alone can worsen them."""
     a, b = (fit.amdahl.serial_fraction for fit in fits)
     yield between("serial_fraction", "share", a, b, tolerance, guards=False)
@@ -121,16 +133,16 @@ def derived(fits: FitPair, tolerance: float) -> Iterator[Difference]:
 
 def cautions(fits: FitPair) -> Iterator[str]:
     """Where the two may not be like for like."""
-    a, b = (fit.job for fit in fits)
-    if not batches_match(fits) and (a.batch_known or b.batch_known):
+    if not batches_match(fits) and any(fit.known.batch for fit in fits):
         yield "The batches cannot be matched, so each fit is taken at its own."
     for key in ("params", "sequence_length", "model_parallel", "devices_per_node"):
-        ours, theirs = getattr(a, key), getattr(b, key)
+        ours, theirs = (fit.usual.columns.get(key) for fit in fits)
         if ours and theirs and ours != theirs:
             yield f"The fits differ in {key}: {ours:,.0f} in A and {theirs:,.0f} in B."
     for side, fit in zip("AB", fits, strict=True):
         if not fit.converged:
             yield f"{side} did not converge, so do not rely on it."
         if fit.outliers.any():
-            counts = ", ".join(f"{n:,.0f}" for n in np.unique(fit.runs.devices[fit.outliers])[:6])
+            bad = np.unique(fit.runs.layout.devices[fit.outliers])
+            counts = ", ".join(f"{n:,.0f}" for n in bad[:6])
             yield f"{side} has runs on {counts} devices that lie far from its others. Repeat them."

@@ -68,6 +68,12 @@ class Accelerator(NamedTuple):
         """A usual node of these devices, with no price."""
         return equip(Offer(self.name, self.devices_per_node), self)
 
+    def supports(self, precision: str) -> bool:
+        """Whether it multiplies matrices in this precision."""
+        return bool(
+            {"bf16": self.bf16, "fp8": self.fp8_flops, "fp4": self.fp4_flops}.get(precision, 1)
+        )
+
 
 class Offer(NamedTuple):
     """One kind of node. None means not known, and so taken to be as measured.

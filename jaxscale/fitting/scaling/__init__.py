@@ -1,7 +1,6 @@
-"""Fit Amdahl's law and the step-time model to runs, and predict from them."""
+"""Fit Amdahl's law and the step-time model to one job at several sizes. `Trend` predicts."""
 
 from jaxscale.fitting.scaling.job import Job, Runs
-from jaxscale.fitting.scaling.prediction import predict
 from jaxscale.fitting.scaling.training import TrainingFit, fit_training
 
-__all__ = ["Job", "Runs", "TrainingFit", "fit_training", "predict"]
+__all__ = ["Job", "Runs", "TrainingFit", "fit_training"]

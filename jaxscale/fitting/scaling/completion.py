@@ -7,10 +7,11 @@ from jaxscale.core import units
 from jaxscale.core.batches import complete_batch
 from jaxscale.core.catalogue.hardware import catalogue
 from jaxscale.core.errors import InputError
-from jaxscale.core.layout import Layout
+from jaxscale.core.layout import MOMENT_BYTES, Layout
 from jaxscale.core.tables import steps_shorten
+from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.scaling.evaluation import as_matrix
-from jaxscale.fitting.scaling.job import USUAL_NODE, Columns, Facts, Job, Runs
+from jaxscale.fitting.scaling.job import USUAL_NODE, Facts, Job, Runs
 from jaxscale.fitting.scaling.observations import group_rows
 
 NO_BATCH_UNITS = {"weak": "batches/s", "strong": "steps/s"}
@@ -90,7 +91,7 @@ def _gradient(table: Columns, facts: Facts, notes: list[str]) -> tuple[float | N
     logged = {name: table.distinct(name) for name in ("params", "gradient_bytes")}
     for name, values in logged.items():
         if values and values[-1] > 1.05 * values[0]:
-            table.shared(name, None)  # refuses: these are different models
+            table.shared(name)  # refuses: these are different models
     params, size = (float(np.median(values)) if values else None for values in logged.values())
     params = facts.params or params
     if facts.gradient_bytes is not None or (size is not None and facts.params is None):
@@ -125,7 +126,7 @@ def _bubble(table: Columns, facts: Facts, steps: np.ndarray, notes: list[str]) -
         )
     if given is not None:
         return given
-    logged = table.shared("pipeline_bubble", None)
+    logged = table.shared("pipeline_bubble")
     if logged is None or logged >= steps.max():
         return None
     if logged:
@@ -170,6 +171,7 @@ def complete(frame: pd.DataFrame, facts: Facts) -> tuple[Job, Runs]:
     """The job and its runs, in the table's order."""
     table = Columns(frame)
     notes: list[str] = []
+    facts = facts._replace(gradient_dtype=table.shared("gradient_dtype", facts.gradient_dtype))
     split = table.shared("model_parallel", facts.model_parallel)
     sharding = table.shared("sharding", facts.sharding)
     groups = table.numbers("shard_size", facts.shard_size or 0)
@@ -247,7 +249,7 @@ def complete(frame: pd.DataFrame, facts: Facts) -> tuple[Job, Runs]:
         accelerator=facts.accelerator or _accelerator(table),
     )
     parts = (
-        table.numbers(name) if time_known else np.full(table.length, np.nan)
+        table.numbers(name) if time_known else np.full(len(table), np.nan)
         for name in ("sync_time", "straggler_time", "data_time")
     )
     degrees = ("pipeline_parallel", "virtual_stages", "context_parallel")
@@ -256,6 +258,7 @@ def complete(frame: pd.DataFrame, facts: Facts) -> tuple[Job, Runs]:
         nodes=nodes,
         batch_per_device=batch,
         accumulation=steps,
+        moment_bytes=np.array(MOMENT_BYTES[table.shared("optimizer") or "adam"]),
         **{name: table.numbers(name, 1) for name in degrees},
     )
     step_time, mfu = samples * per_sample / rate, table.numbers("mfu")

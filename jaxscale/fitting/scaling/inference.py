@@ -8,7 +8,7 @@ import numpy as np
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.errors import JaxscaleError
 from jaxscale.core.layout import Layout
-from jaxscale.fitting.scaling import knees, posterior
+from jaxscale.fitting.scaling import knees, solver
 from jaxscale.fitting.scaling.coordinates import (
     DRIFT,
     KNEES,
@@ -87,12 +87,12 @@ class Inference(NamedTuple):
 
 
 @lru_cache(maxsize=2)
-def _randomness(seed: int) -> posterior.Randomness:
+def _randomness(seed: int) -> solver.Randomness:
     """Fixed random numbers, so that the same input gives the same output."""
     random = np.random.RandomState(seed)  # unlike Generator's, its stream never changes
     kicks = random.standard_normal((BLOCKS, len(_STRIDES), SIZE, CHAINS // 2))
     drift = random.standard_normal((BLOCKS, DRIFT, CHAINS // 2))
-    return posterior.Randomness(
+    return solver.Randomness(
         np.concatenate([kicks, -kicks], axis=-1),
         np.log(random.uniform(size=(BLOCKS, len(_STRIDES), CHAINS))),
         np.concatenate([drift, -drift], axis=-1),
@@ -125,7 +125,7 @@ def _regimes(
     overhead: np.ndarray,
     noise: np.ndarray,
     walk: np.ndarray,
-) -> posterior.Regime:
+) -> solver.Regime:
     """The regimes, with noise and drift sized to each observation's share of overhead."""
     cells = len(problem.repeats)
     amplification = 1 + OVERHEAD_NOISE * np.clip(overhead, 0, 1)
@@ -138,7 +138,7 @@ def _regimes(
     by_size = group_mean(amplification[:cells], size_of)
     walk = np.minimum(np.outer(walk, np.interp(np.arange(DRIFT), sizes, by_size)), _MOST_NOISE / 2)
     walk[:, 0] = 2.0
-    return posterior.Regime(
+    return solver.Regime(
         means, factors, np.where(problem.own_noise > 0, problem.own_noise, noise), walk
     )
 
@@ -165,7 +165,7 @@ def _steepest(problem: Problem, residual: np.ndarray) -> tuple[int, float, float
 
 def search(
     job: Job, runs: Runs, problem: Problem, priors: Priors
-) -> tuple[posterior.Regime, posterior.Mode, np.ndarray]:
+) -> tuple[solver.Regime, solver.Mode, np.ndarray]:
     """The regimes, their modes and their posterior probabilities.
 
     A first pass with loose noise and no allowance for bad runs finds the right optimum, and tells
@@ -177,7 +177,7 @@ def search(
     starts = np.zeros((len(KINDS), DRIFT + SIZE))
     steps = np.where((np.arange(len(KINDS)) == _FIRST_ALIKE) & np.isfinite(log_chances), 15, SKIP)
     trusting = data._replace(outlier_prior=np.zeros_like(data.outlier_prior))
-    first = posterior.find_modes(starts, rough, scales, trusting, steps, 0.5)
+    first = solver.find_modes(starts, rough, scales, trusting, steps, 0.5)
     evidence = first.log_evidence[_FIRST_ALIKE] + log_chances
     overhead = _weights(evidence) @ np.nan_to_num(first.overhead[_FIRST_ALIKE])
 
@@ -190,7 +190,7 @@ def search(
     behind = evidence < np.nanmax(evidence) - _PRUNING_MARGIN - data.weight.sum()
     steps = np.where(behind & (_FIRST_ALIKE > 0), SKIP, 80)
     steps[_CLIFF] = steps[_CLIFF] if rise > CLIFF_HEIGHT / 5 else SKIP
-    modes = posterior.find_modes(starts, regimes, scales, data, steps, 0.01)
+    modes = solver.find_modes(starts, regimes, scales, data, steps, 0.01)
     return regimes, modes, _weights(modes.log_evidence + log_chances)
 
 
@@ -208,12 +208,12 @@ def block_regimes(chances: np.ndarray) -> np.ndarray:
 
 
 def _proposals(
-    problem: Problem, regimes: posterior.Regime, modes: posterior.Mode, chosen: np.ndarray
-) -> posterior.Proposal:
+    problem: Problem, regimes: solver.Regime, modes: solver.Mode, chosen: np.ndarray
+) -> solver.Proposal:
     used, block_of = np.unique(chosen, return_inverse=True)
     root, walk, precision = modes.root[used], regimes.walk[used], modes.precision[used]
     drift_spread = walk[:, :, None] * np.linalg.inv(root[:, :DRIFT, :DRIFT]).mT
-    proposals = posterior.Proposal(
+    proposals = solver.Proposal(
         mean=regimes.mean[used],
         factor=regimes.factor[used],
         centre=modes.position[used, DRIFT:],
@@ -222,7 +222,7 @@ def _proposals(
         gain=drift_spread.mT @ problem.data.basis * precision[:, None],
         drift_spread=drift_spread,
     )
-    return posterior.Proposal(*(field[block_of] for field in proposals))
+    return solver.Proposal(*(field[block_of] for field in proposals))
 
 
 def physical(scales: Scales, coordinates: np.ndarray, drift: np.ndarray) -> Coefficients:
@@ -253,7 +253,7 @@ def prior_draws(job: Job, runs: Runs, doubt: float) -> Coefficients:
     return draws._replace(intra_node_share=link_share(inside), inter_node_share=link_share(across))
 
 
-def _noise_of(problem: Problem, regimes: posterior.Regime, modes: posterior.Mode) -> np.ndarray:
+def _noise_of(problem: Problem, regimes: solver.Regime, modes: solver.Mode) -> np.ndarray:
     """Each regime's noise, moved towards what its residuals show when there are many."""
     cells = len(problem.repeats)
     seen = np.sum((modes.precision * modes.residual**2)[:, :cells], axis=1)
@@ -274,7 +274,7 @@ def infer(
     regimes, modes, chances = search(job, runs, problem, priors)
     chosen = block_regimes(chances)
     proposals = _proposals(problem, regimes, modes, chosen)
-    drawn = posterior.draw(proposals, problem.scales, problem.data, _randomness(seed), _STRIDES)
+    drawn = solver.draw(proposals, problem.scales, problem.data, _randomness(seed), _STRIDES)
     coordinates, drift = np.hstack(drawn[0]), knees.with_unseen_drift(np.hstack(drawn[1]).T, runs)
     best = int(chances.argmax())
     position = modes.position[best]

@@ -1,16 +1,13 @@
 """A runs table, completed: what the job is, what each run measured, and what had to be assumed."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import Accelerator, catalogue
 from jaxscale.core.cluster import Cluster
-from jaxscale.core.errors import InputError, flag
-from jaxscale.core.layout import SHARDING_STAGES, Layout
+from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.fitting.scaling.evaluation import take
 
@@ -150,86 +147,3 @@ class Runs(NamedTuple):
     @property
     def accumulation(self) -> np.ndarray:
         return self.layout.accumulation
-
-
-def _choice(*choices: str) -> Callable[[Any, str], str]:
-    def parse(value: Any, name: str) -> str:
-        if str(value).lower() not in choices:
-            raise InputError(f"{name}: unknown value {value!r}. Write {' or '.join(choices)}.")
-        return str(value).lower()
-
-    return parse
-
-
-_PARSERS: dict[str, Callable[[Any, str], Any]] = {
-    "params": units.parse_params,
-    "gradient_bytes": units.parse_bytes,
-    "gradient_dtype": lambda value, name: units.dtype_bytes(value, name) and value.lower(),
-    "sharding": lambda value, name: _choice(*SHARDING_STAGES, "zero3")(value, name).replace(
-        "zero3", "fsdp"
-    ),
-    "scaling": _choice("weak", "strong"),
-    "pipeline_bubble": lambda value, name: (
-        0.0 if value in (0, "0") else units.parse_number(value, name)
-    ),
-    "sequence_length": units.parse_length,
-    "overlap": units.parse_share,
-    "link": units.parse_bandwidth,
-    "accelerator": lambda value, name: catalogue().accelerator(value, name).name,
-    "unit": _choice("samples/s", "tokens/s"),
-}
-
-
-def parse_facts(**given: Any) -> Facts:
-    """Check the user's keywords. Each may be a number or text with a unit."""
-    facts = Facts(**given)
-    return facts._replace(
-        **{
-            name: _PARSERS.get(name, units.parse_whole)(value, flag(name))
-            for name, value in given.items()
-            if value is not None
-        }
-    )
-
-
-class Columns:
-    """A runs table's columns as arrays, with absent ones filled by NaN."""
-
-    def __init__(self, table: pd.DataFrame) -> None:
-        self._columns = {str(name): column.to_numpy() for name, column in table.items()}
-        self.length = len(table)
-
-    def numbers(self, name: str, default: float | None = None) -> np.ndarray:
-        """A numeric column, with `default` where a cell is empty."""
-        column = self._columns.get(name, np.full(self.length, np.nan))
-        if column.dtype == object:
-            column = np.where(pd.isna(column), np.nan, column)
-        column = column.astype(float)
-        return column if default is None else np.where(np.isnan(column), default, column)
-
-    def distinct(self, name: str) -> list[Any]:
-        """The different values in a column, empty cells aside."""
-        if name not in self._columns:
-            return []
-        return sorted(value for value in pd.unique(self._columns[name]) if not pd.isna(value))
-
-    def place(self, row: int) -> str:
-        """Where a row came from, for a message."""
-        sources = self._columns.get("source")
-        return f"row {row + 1}" if sources is None or pd.isna(sources[row]) else str(sources[row])
-
-    def shared(self, name: str, given: Any) -> Any:
-        """The one value that every run has, or else the user's, or else None."""
-        values = self.distinct(name)
-        if len(values) > 1:
-            raise InputError(
-                f"{self.place(0)}: the runs differ in {name} ({', '.join(map(str, values[:4]))}), "
-                f"so they are not one job. Choose with --where {name}={values[0]}, or fit each "
-                f"with --by {name}."
-            )
-        if values and given is not None and values[0] != given:
-            raise InputError(
-                f"{self.place(0)}: {name} is {values[0]}, but {flag(name)} says {given}. "
-                "Drop the flag, or correct the input."
-            )
-        return values[0] if values else given

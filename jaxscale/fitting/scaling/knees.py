@@ -102,6 +102,11 @@ def _unseen_draws(count: int) -> tuple[np.ndarray, np.ndarray]:
     return random.permutation(losses), random.permutation(np.maximum(2 * shares - 1, 0))
 
 
+def unseen_loss(count: int) -> np.ndarray:
+    """For each draw, what a doubling beyond the runs costs in log time, that no law has."""
+    return _unseen_draws(count)[0]
+
+
 def with_unseen_drift(drift: np.ndarray, runs: Runs) -> np.ndarray:
     """Draws of the drift, with the risk beyond the largest run that no regime is spared.
 

@@ -8,8 +8,8 @@ from jaxscale.core.layout import Layout
 from jaxscale.fitting.scaling.coordinates import DRIFT, Scales
 from jaxscale.fitting.scaling.evaluation import as_matrix, take
 from jaxscale.fitting.scaling.job import Job, Runs
-from jaxscale.fitting.scaling.posterior import CHUNKS, Observations
 from jaxscale.fitting.scaling.rounding import rounding_noise
+from jaxscale.fitting.scaling.solver import CHUNKS, Observations
 from jaxscale.laws.knees import size_factor
 
 _MAX_STEPS, _MAX_PARTS = 256, 60

@@ -91,7 +91,8 @@ def _version_1(model: Mapping[str, Any], job: Job) -> tuple[Job, Runs, Coefficie
     return job, runs, best, converted(_draws(model, laws.Parameters))
 
 
-def _version_2(model: Mapping[str, Any], job: Job) -> tuple[Job, Runs, Coefficients, Coefficients]:
+def _named(model: Mapping[str, Any], job: Job) -> tuple[Job, Runs, Coefficients, Coefficients]:
+    """Later versions hold `Coefficients` and `Layout` by the names of their fields."""
     layout = Layout(
         **dict(zip(model["layout_fields"], unpack_array(model["layouts"]), strict=True))
     )
@@ -102,7 +103,7 @@ def _version_2(model: Mapping[str, Any], job: Job) -> tuple[Job, Runs, Coefficie
 def unpack(document: Mapping[str, Any]) -> TrainingFit:
     """The fit in a stored document. Damage raises KeyError, TypeError, ValueError or zlib.error."""
     model = document["model"]
-    read = _version_1 if document["version"] == 1 else _version_2
+    read = _version_1 if document["version"] == 1 else _named
     job, runs, best, posterior = read(model, _job(document["job"]))
     noise = unpack_array(model["noise"])
     point, drawn = jax.tree.leaves(best), jax.tree.leaves(posterior)

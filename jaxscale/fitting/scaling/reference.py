@@ -28,16 +28,25 @@ def curve_rows(job: Job, runs: Runs) -> np.ndarray:
     return batch == len(sizes) - 1 - sizes[::-1].argmax()
 
 
-def scaling_curve(runs: Runs) -> Runs:
-    """One run for each device count, in order: the median of those on the fewest nodes."""
+def _packed(runs: Runs) -> np.ndarray:
+    """A mask of the runs that are on the fewest nodes for their device count."""
     size = group_rows(runs.devices)
     fewest = np.full(size.max() + 1, np.inf)
     np.minimum.at(fewest, size, runs.nodes)
-    packed = runs.nodes == fewest[size]
-    chosen, size = runs.take(packed), size[packed]
-    # A median of two layouts would be one that nobody ran.
-    layout = take(chosen.layout, np.unique(size, return_index=True)[1])
-    return Runs(layout, *(group_median(column, size) for column in chosen[1:]))
+    return runs.nodes == fewest[size]
+
+
+def curve_positions(runs: Runs) -> np.ndarray:
+    """The runs whose layouts `scaling_curve` has. A median of two would be one that nobody ran."""
+    packed = np.flatnonzero(_packed(runs))
+    return packed[np.unique(runs.devices[packed], return_index=True)[1]]
+
+
+def scaling_curve(runs: Runs) -> Runs:
+    """One run for each device count, in order: the median of those on the fewest nodes."""
+    chosen = runs.take(_packed(runs))
+    figures = (group_median(column, group_rows(chosen.devices)) for column in chosen[1:])
+    return Runs(take(runs.layout, curve_positions(runs)), *figures)
 
 
 def efficiency(job: Job, runs: Runs, layout: Layout, throughput: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxscale.fitting.scaling.inference import infer, run_noise, with_run_noise
 from jaxscale.fitting.scaling.job import Job, Runs
 from jaxscale.fitting.scaling.observations import Anchors
 from jaxscale.fitting.scaling.priors import Priors, learned_priors
-from jaxscale.fitting.scaling.reference import curve_rows, scaling_curve
+from jaxscale.fitting.scaling.reference import curve_positions, curve_rows, scaling_curve
 from jaxscale.laws.parameters import Parameters, to_parameters
 from jaxscale.laws.timing import Step
 
@@ -72,6 +72,12 @@ class TrainingFit:
             np.shape(parameters.sample_time), tokens_per_unit * self.job.units_per_sample
         )
         return parameters._replace(tokens_per_sample=tokens)
+
+    @property
+    def on_curve(self) -> np.ndarray:
+        """For each point of `curve`, the position of a run with its layout."""
+        kept = np.flatnonzero(kept_rows(self.job, self.runs, self.outliers))
+        return kept[curve_positions(self.runs.take(kept))]
 
     @property
     def boundary_measured(self) -> bool:

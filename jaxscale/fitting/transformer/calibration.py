@@ -8,13 +8,14 @@ import numpy as np
 
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
+from jaxscale.fitting.rows import FULLNESS, Guesswork, Rows
 from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.transformer import programs, residual, sampling
 from jaxscale.fitting.transformer.conditioning import (
     BestFit,
     Evidence,
     find_mode,
-    loudness,
+    noise_multiplier,
     through,
 )
 from jaxscale.fitting.transformer.coordinates import (
@@ -25,7 +26,6 @@ from jaxscale.fitting.transformer.coordinates import (
     time_coefficients,
 )
 from jaxscale.fitting.transformer.priors import Belief, LayoutPriors, Setup, learned_priors
-from jaxscale.fitting.transformer.rows import FULLNESS, Guesswork, Rows
 from jaxscale.laws.footprint import Memory
 from jaxscale.laws.timing import Step
 
@@ -65,7 +65,7 @@ def memory_evidence(rows: Rows, outcomes: Outcomes, most: int = MAX_RUNS) -> Evi
 
 
 @dataclass(frozen=True, eq=False)
-class _Posterior:
+class _Law:
     """One law, given the evidence for it. The work is done when it is first needed."""
 
     space: LawCoordinates
@@ -92,12 +92,15 @@ class _Posterior:
             columns[:, index] = self.belief.centre(setup)[:, None]
             for key, factor in self.belief.factors(setup).items():
                 if mode and key in mode.fit.blocks.slices:
-                    columns[:, index] += (factor @ mode.position[mode.fit.blocks.slices[key]])[
-                        :, None
-                    ]
+                    columns[:, index] += factor @ mode.position[mode.fit.blocks.slices[key], None]
         if mode:
             columns[self.space.names.index("scale")] += residual.features(rows) @ mode.weights
-        return columns
+        return columns + self._what_if(rows)
+
+    def _what_if(self, rows: Rows) -> np.ndarray:
+        """What the rows' scale adds to a column of coordinates."""
+        latencies = [name.endswith("latency") for name in self.space.names]
+        return np.log(rows.scale.latency) * np.c_[latencies]
 
     def drawn(self, setup: Setup) -> np.ndarray:
         """A column of coordinates for each draw."""
@@ -109,17 +112,18 @@ class _Posterior:
         """The law's parts at the best fit, and then its outcome."""
         return programs.parts(self.space.name, self.best(rows), rows.inputs)
 
-    def outcomes(self, rows: Rows) -> np.ndarray:
+    def outcomes(self, rows: Rows, repeat: int | None = 0) -> np.ndarray:
         """Draws of what one future run of each row would measure. Their median is the best fit.
 
         A sum of many skewed terms has a median above the sum of theirs, and it is the best fit that
         the priors were learned for.
         """
-        values, noise = residual.features(rows) @ self.draws.weights, self.draws.regimes.noise
+        values = residual.features(rows) @ self.draws.weights
+        noise = 0 if repeat is None else self.draws.regimes.noise * np.roll(run_noise(), repeat)
         for setup, index in rows.setups().items():
-            inputs = rows.take(index).inputs
-            value, overhead = programs.outcomes(self.space.name, self.drawn(setup), inputs)
-            values[index] += value + noise * run_noise() * loudness(overhead)
+            drawn, inputs = self.drawn(setup) + self._what_if(rows), rows.take(index).inputs
+            value, overhead = programs.outcomes(self.space.name, drawn, inputs)
+            values[index] += value + noise * noise_multiplier(overhead)
         return np.exp(values + (self.parts(rows)[1] - np.median(values, axis=1))[:, None])
 
     def pinned(self) -> dict[str, float]:
@@ -155,8 +159,8 @@ class Calibration:
         timed = held = None
         if runs is not None and outcomes is not None:
             timed, held = time_evidence(runs, outcomes), memory_evidence(runs, outcomes)
-        self._time = _Posterior(TIME, priors.time, timed)
-        self._memory = _Posterior(MEMORY, priors.memory, held)
+        self._time = _Law(TIME, priors.time, timed)
+        self._memory = _Law(MEMORY, priors.memory, held)
 
     @property
     def converged(self) -> bool:
@@ -170,11 +174,6 @@ class Calibration:
         """
         best = time_coefficients(self._time.best(rows))
         return best._replace(memory=memory_coefficients(self._memory.best(rows)))
-
-    def coefficient_draws(self, rows: Rows) -> Coefficients:
-        """Draws of the coefficients for the first row's framework and accelerator."""
-        timed, held = (law.drawn(*rows.take(0).setups()) for law in (self._time, self._memory))
-        return time_coefficients(timed)._replace(memory=memory_coefficients(held))
 
     def cluster(self, rows: Rows) -> Cluster:
         """Each row's cluster, with any guessed rating moved to where the runs put it."""
@@ -196,9 +195,9 @@ class Calibration:
         """Each row's peak memory at the best fit, of the kind that the row asks for."""
         return np.choose(rows.memory_kind, self.memory(rows)[6:9])
 
-    def time_draws(self, rows: Rows) -> np.ndarray:
+    def time_draws(self, rows: Rows, repeat: int | None = 0) -> np.ndarray:
         """Seconds for a step of one future run: a row for each row, and a column for each draw."""
-        return self._time.outcomes(rows)
+        return self._time.outcomes(rows, repeat)
 
     def memory_draws(self, rows: Rows) -> np.ndarray:
         """The same for `peak`."""

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling.inference import OVERHEAD_NOISE
-from jaxscale.fitting.scaling.posterior import OUTLIER_SCALE
+from jaxscale.fitting.scaling.solver import OUTLIER_SCALE
 from jaxscale.fitting.transformer import programs, residual
 from jaxscale.fitting.transformer.coordinates import LawCoordinates
 from jaxscale.fitting.transformer.priors import Belief, Regimes
-from jaxscale.fitting.transformer.rows import Rows
 
 _MAX_STEPS, _TOLERANCE, _STRIDE, _LONGEST_STEP = 32, 1.5e-3, 0.75, 1.0
 _FAR_START, _LARGE_JOB = 2.0, 32  # standard deviations, and devices
 USUAL_OVERHEAD = 0.2
 # Among this many runs or more, one that the others contradict may be a bad one.
 _ENOUGH_TO_DOUBT, _BAD_RUN = 4, 0.02
-# How often a run's fate misleads: it offloaded to the host, or ran out for another reason.
-_MISLEADING_FATE = 0.02
+# How often running out of memory, or not, misleads: a run may offload, or fail for another reason.
+_WRONG_OOM_RATE = 0.02
 _NEGLIGIBLE = 1e-5  # a regime's posterior probability
 
 
@@ -116,14 +116,14 @@ class BestFit(NamedTuple):
     converged: bool
 
 
-def loudness(overhead: np.ndarray | float) -> np.ndarray:
+def noise_multiplier(overhead: np.ndarray | float) -> np.ndarray:
     """How many times noisier a run is than one that is all compute."""
     return 1 + OVERHEAD_NOISE * np.clip(overhead, 0, 0.6)
 
 
 def residual_spreads(belief: Belief, regimes: Regimes, overhead: float) -> np.ndarray:
     """The standard deviation of each feature's weight, a row for each regime."""
-    walk = regimes.walk[:, None] * loudness(overhead)
+    walk = regimes.walk[:, None] * noise_multiplier(overhead)
     others = np.outer(regimes.misfit, belief.residual[residual.GROUP_OF])
     return np.where(residual.GROUP_OF == 0, walk, others)
 
@@ -165,7 +165,7 @@ def _log_evidence(covariances: np.ndarray, target: np.ndarray) -> np.ndarray:
     return -(solved @ target + np.linalg.slogdet(covariances)[1]) / 2
 
 
-def _stand_ins(
+def _ep_sites(
     evidence: Evidence, mean: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A measurement and a precision that say what each bound does, given what the others say.
@@ -174,9 +174,9 @@ def _stand_ins(
     """
     spread = np.sqrt(variance)
     z = evidence.side * (mean - evidence.value) / spread
-    honest = 1 - 2 * _MISLEADING_FATE
+    honest = 1 - 2 * _WRONG_OOM_RATE
     ratio = honest * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    ratio /= _MISLEADING_FATE + honest * np.vectorize(math.erfc)(-z / np.sqrt(2)) / 2
+    ratio /= _WRONG_OOM_RATE + honest * np.vectorize(math.erfc)(-z / np.sqrt(2)) / 2
     removed = np.clip(ratio * (ratio + z), np.maximum(ratio / 4, 1e-6), 0.9)
     return mean + evidence.side * spread * ratio / removed, removed / (1 - removed) / variance
 
@@ -196,11 +196,11 @@ def condition(belief: Belief, blocks: Blocks, law: Linearised) -> Conditioned:
     regimes, design = belief.regimes, through(blocks, law.jacobian)
     moved = law.coordinates - coordinates_at(blocks, np.zeros(design.shape[1]))
     target = law.observed - law.value + np.sum(law.jacobian * moved.T, axis=1)
-    variances = np.outer(regimes.noise, loudness(law.overhead)) ** 2 + law.added
+    variances = np.outer(regimes.noise, noise_multiplier(law.overhead)) ** 2 + law.added
     on_devices = residual.GROUP_OF == 0
     along = law.features * np.where(on_devices, 0, belief.residual[residual.GROUP_OF])
     kernels = [part @ part.T for part in (design, law.features[:, on_devices], along)]
-    sizes = regimes.breadth, regimes.walk * loudness(law.overhead.mean()), regimes.misfit
+    sizes = regimes.breadth, regimes.walk * noise_multiplier(law.overhead.mean()), regimes.misfit
     covariances = np.tensordot(np.square(sizes).T, kernels, 1)
     covariances += variances[:, :, None] * np.eye(len(target))
     of_measured = covariances[:, law.measured][:, :, law.measured]
@@ -248,7 +248,7 @@ def _climb(
         if measured.sum() >= _ENOUGH_TO_DOUBT and number > 1:
             bad = (bad + measured * _bad_chance(miss, doubt, chances)) / 2
         # Half steps keep the bounds, which are all updated at once, from overshooting.
-        stand_in, weight = _stand_ins(evidence, observed - chances @ miss, chances @ doubt)
+        stand_in, weight = _ep_sites(evidence, observed - chances @ miss, chances @ doubt)
         blend = (precision * observed + weight * stand_in) / (precision + weight)
         observed, precision = np.where(measured, observed, blend), (precision + weight) / 2
         if number > 2:

@@ -1,6 +1,6 @@
 """From a table to rows: every blank gets a likely value, and a doubt about it."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,21 @@ import pandas as pd
 from jaxscale.core.catalogue.hardware import catalogue, ratings
 from jaxscale.core.catalogue.models import identify
 from jaxscale.core.cluster import Cluster
-from jaxscale.core.layout import PRECISION_BITS, RECOMPUTE_LEVELS, SHARDING_STAGES, Layout
+from jaxscale.core.columns import DEGREES, SHAPE_COLUMNS
+from jaxscale.core.frameworks import framework_name, habits
+from jaxscale.core.layout import (
+    MOMENT_BYTES,
+    PRECISION_BITS,
+    RECOMPUTE_LEVELS,
+    SHARDING_STAGES,
+    Layout,
+)
 from jaxscale.core.model import Model
-from jaxscale.core.tables import DEGREES, SHAPE_COLUMNS
+from jaxscale.core.units import DTYPE_BYTES
+from jaxscale.fitting.blanks import Columns, each
+from jaxscale.fitting.rows import FULLNESS, MEMORY_KINDS, RATINGS, Guesswork, Rows
 from jaxscale.fitting.transformer import programs, shapes
 from jaxscale.fitting.transformer.coordinates import MEMORY
-from jaxscale.fitting.transformer.frameworks import framework_name, habits
-from jaxscale.fitting.transformer.rows import FULLNESS, MEMORY_KINDS, Guesswork, Rows
 
 # The doubt about a guess. At 0.4, a level is another one about one time in ten each way.
 _DOUBTS = Guesswork(
@@ -42,54 +50,15 @@ _LONGEST_SCORED = 4096
 _COMFORTABLE = 0.95
 
 
-class _Columns:
-    """A table's columns, with a record of how their blanks were filled."""
-
-    def __init__(self, table: pd.DataFrame) -> None:
-        self.table, self.count = table, len(table)
-        self.assumed: dict[str, np.ndarray] = {}
-
-    def numbers(self, name: str) -> np.ndarray:
-        if name not in self.table:
-            return np.full(self.count, np.nan)
-        return self.table[name].to_numpy(float, na_value=np.nan)
-
-    def texts(self, name: str) -> np.ndarray:
-        if name not in self.table:
-            return np.full(self.count, "")
-        return self.table[name].to_numpy(object, na_value="").astype(str)
-
-    def levels(self, name: str, words: dict[str, int]) -> np.ndarray:
-        return _each(self.texts(name), lambda word: words.get(word, np.nan))
-
-    def note(self, name: str, blank: np.ndarray, guess: Any) -> None:
-        if blank.any():
-            self.assumed[name] = np.where(blank, np.asarray(guess, object), np.array(None))
-
-    def filled(self, name: str, guess: Any, matters: Any = True) -> np.ndarray:
-        values = self.numbers(name)
-        self.note(name, np.isnan(values) & matters, guess)
-        return np.where(np.isnan(values), guess, values)
-
-    def guessed(self, name: str) -> np.ndarray:
-        return pd.notna(self.assumed.get(name, np.full(self.count, None)))
-
-
-def _each(texts: np.ndarray, meaning: Callable[[str], Any]) -> np.ndarray:
-    """`meaning` of each text, asked once for each that differs."""
-    distinct, where = np.unique(texts, return_inverse=True)
-    return np.array([meaning(text) for text in distinct.tolist()])[where]
-
-
 def has_shape(table: pd.DataFrame) -> bool:
     """Whether every row gives a transformer's shape, or names a model whose shape is known."""
-    columns = _Columns(table)
-    named = _each(columns.texts("model"), lambda m: m.endswith(".json") or bool(identify(m)))
+    columns = Columns(table)
+    named = each(columns.texts("model"), lambda m: m.endswith(".json") or bool(identify(m)))
     return bool(np.all(named | (columns.numbers("layers") * columns.numbers("hidden") > 0)))
 
 
-def _models(columns: _Columns) -> Model:
-    names = [name for name in Model._fields if name in columns.table]
+def _models(columns: Columns) -> Model:
+    names = [name for name in Model._fields if name in columns]
     sizes = np.nan_to_num([columns.numbers(name) for name in names], nan=-1)
     keys = list(zip(columns.texts("model").tolist(), *sizes.tolist(), strict=True))
     position = {key: index for index, key in enumerate(dict.fromkeys(keys))}
@@ -112,27 +81,29 @@ def _usual_node(label: str) -> tuple[str, bool, Cluster]:
     return chip.name, True, Cluster(**ratings(chip.node()))
 
 
-def _clusters(columns: _Columns) -> tuple[Cluster, np.ndarray, np.ndarray]:
-    """Each row's cluster, its accelerator's name, and whether the catalogue has that."""
+def _clusters(columns: Columns) -> tuple[Cluster, np.ndarray, np.ndarray]:
+    """Each row's cluster, its accelerator's name, and whether its ratings are known."""
     labels, where = np.unique(columns.texts("accelerator"), return_inverse=True)
     found = zip(*map(_usual_node, labels.tolist()), strict=True)
     names, listed, rated = (np.array(part)[where] for part in found)
     usual = Cluster(*rated.T)
+    usual = usual._replace(**{n: columns.numbers(n, getattr(usual, n)) for n in RATINGS})
+    listed = listed | ~np.isnan(columns.numbers("memory_bandwidth"))  # as a benchmark gives it
     columns.note("accelerator", ~listed, "H100 SXM")
     devices, nodes = columns.numbers("devices"), columns.numbers("nodes")
     per_node = np.where(nodes > 1, np.ceil(devices / nodes), usual.devices_per_node)
     per_node = np.where(nodes == 1, np.maximum(per_node, devices), per_node)
-    per_node = columns.filled("devices_per_node", per_node, np.isnan(nodes))
+    per_node = columns.guess("devices_per_node", per_node, np.isnan(nodes))
     spans = devices > np.maximum(per_node, usual.fast_domain)
     cluster = usual._replace(
         devices_per_node=per_node,
-        memory=columns.filled("device_memory", usual.memory, ~listed),
-        link=columns.filled("link", usual.link * per_node / usual.devices_per_node, spans),
+        memory=columns.guess("device_memory", usual.memory, ~listed),
+        link=columns.guess("link", usual.link * per_node / usual.devices_per_node, spans),
     )
     return cluster, names, listed
 
 
-def _degrees(columns: _Columns, model: Model, cluster: Cluster) -> dict[str, np.ndarray]:
+def _degrees(columns: Columns, model: Model, cluster: Cluster) -> dict[str, np.ndarray]:
     """The degrees. What `model_parallel` leaves unexplained is tensor ranks, then stages."""
     stated = {name: columns.numbers(name) for name in DEGREES}
     rest = np.fmax(columns.numbers("model_parallel") / np.nanprod([*stated.values()], axis=0), 1)
@@ -140,7 +111,7 @@ def _degrees(columns: _Columns, model: Model, cluster: Cluster) -> dict[str, np.
     tensor = np.where(np.isnan(stated["pipeline_parallel"]), in_a_node, rest)
     tensor = np.where(np.isnan(stated["tensor_parallel"]), tensor, 1.0)
     guesses = {"tensor_parallel": tensor, "pipeline_parallel": rest / tensor}
-    degrees = {name: columns.filled(name, guess, guess > 1) for name, guess in guesses.items()}
+    degrees = {name: columns.guess(name, guess, guess > 1) for name, guess in guesses.items()}
     # Experts are usually spread over as much of the fast domain as they divide.
     data_ranks = (
         columns.numbers("devices") / degrees["tensor_parallel"] / degrees["pipeline_parallel"]
@@ -148,50 +119,62 @@ def _degrees(columns: _Columns, model: Model, cluster: Cluster) -> dict[str, np.
     domain = np.maximum(cluster.fast_domain, cluster.devices_per_node)
     sizes = np.maximum(model.experts, 1), data_ranks, 2 ** np.floor(np.log2(domain))
     spread = np.gcd.reduce(np.array(sizes, int)) * 1.0
-    degrees["expert_parallel"] = columns.filled("expert_parallel", spread, spread > 1)
+    degrees["expert_parallel"] = columns.guess("expert_parallel", spread, spread > 1)
     others = ("context_parallel", "virtual_stages")
-    return degrees | {name: columns.filled(name, 1.0, False) for name in others}
+    return degrees | {name: columns.guess(name, 1.0, False) for name in others}
 
 
-def _batch(columns: _Columns, replicas: np.ndarray, length: np.ndarray) -> dict[str, np.ndarray]:
-    """The micro-batch and the accumulation. `length` is the tokens of a sample on one device."""
-    each = columns.numbers("global_batch") / replicas
+def _batch(
+    columns: Columns, replicas: np.ndarray, length: np.ndarray, turn: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The micro-batch and the accumulation, which should be a multiple of `turn`.
+
+    `length` is the tokens of a sample on one device.
+    """
+    samples = columns.numbers("global_batch") / replicas
     steps = columns.numbers("accumulation")
     usual = 2 ** np.floor(np.log2(np.maximum(_MICRO_BATCH_TOKENS / length, 1)))
-    whole = np.maximum(np.nan_to_num(each), 1).astype(int)
-    implied = each / steps
+    whole = np.maximum(np.nan_to_num(samples), 1).astype(int)
+    whole //= np.gcd(whole, turn.astype(int))
+    implied = samples / steps
     guess = np.where(np.isnan(implied), np.gcd(whole, usual.astype(int)), implied)
-    batch = columns.filled("batch_per_device", guess, np.isnan(implied))
-    steps = np.where(np.isnan(each), np.nan_to_num(steps, nan=1), each / batch)
+    batch = columns.guess("batch_per_device", guess, np.isnan(implied))
+    steps = np.where(np.isnan(samples), np.nan_to_num(steps, nan=1), samples / batch)
     return {"batch_per_device": batch, "accumulation": steps}
 
 
-def _layouts(columns: _Columns, model: Model, cluster: Cluster, frameworks: np.ndarray) -> Layout:
+def _layouts(columns: Columns, model: Model, cluster: Cluster, frameworks: np.ndarray) -> Layout:
     """The layouts, with NaN for a blank `sharding` or `recompute`."""
     devices, degrees = columns.numbers("devices"), _degrees(columns, model, cluster)
     replicas = devices / np.prod([degrees[name] for name in DEGREES], axis=0)
-    length = columns.filled("sequence_length", float(_SEQUENCE_LENGTH))
+    length = columns.guess("sequence_length", float(_SEQUENCE_LENGTH))
     bits = columns.levels("precision", PRECISION_BITS)
     columns.note("precision", np.isnan(bits), "bf16")
     bits = np.nan_to_num(bits, nan=16)
-    width = _each(frameworks, lambda name: habits(name).gradient_width)
+    width = each(frameworks, lambda name: habits(name).gradient_width)
     width = np.where(columns.texts("precision") == "fp16", 2, np.maximum(width, bits / 8))
-    stated_width = columns.numbers("gradient_bytes") / model.params
+    typed = columns.levels("gradient_dtype", DTYPE_BYTES)
+    for stated in (typed, columns.numbers("gradient_bytes") / model.params):
+        width = np.where(np.isnan(stated), width, stated)
+    turn = np.where(degrees["virtual_stages"] > 1, degrees["pipeline_parallel"], 1)
     # Nobody shards over the network between TPU slices.
     slices = (cluster.fast_domain > 128) & (devices > cluster.fast_domain)
     layout = Layout(
         devices=devices,
-        nodes=np.nan_to_num(columns.numbers("nodes")),
+        nodes=columns.numbers("nodes", np.ceil(devices / cluster.devices_per_node)),
         sequence_length=length,
         **degrees,
-        **_batch(columns, replicas, length / degrees["context_parallel"]),
+        **_batch(columns, replicas, length / degrees["context_parallel"], turn),
         sharding=columns.levels("sharding", SHARDING_STAGES),
-        shard_size=columns.filled("shard_size", slices * cluster.fast_domain, slices),
+        shard_size=columns.guess("shard_size", slices * cluster.fast_domain, slices),
         recompute=columns.levels("recompute", RECOMPUTE_LEVELS),
-        sequence_parallel=columns.filled("sequence_parallel", 1.0, degrees["tensor_parallel"] > 1),
-        flash_attention=columns.filled("flash_attention", 1.0),
+        sequence_parallel=columns.guess("sequence_parallel", 1.0, degrees["tensor_parallel"] > 1),
+        flash_attention=columns.guess("flash_attention", 1.0),
         precision=bits,
-        gradient_width=np.where(np.isnan(stated_width), width, stated_width),
+        gradient_width=columns.numbers("gradient_width", width),
+        moment_bytes=np.nan_to_num(
+            columns.levels("optimizer", MOMENT_BYTES), nan=MOMENT_BYTES["adam"]
+        ),
         weight_width=np.maximum(bits / 8, 2),
     )
     return Layout(*np.broadcast_arrays(*layout))
@@ -200,16 +183,16 @@ def _layouts(columns: _Columns, model: Model, cluster: Cluster, frameworks: np.n
 def _fullness(rows: Rows, **choices: Any) -> np.ndarray:
     """The log of the share of its device that each row needs, by its framework's habits alone."""
     tried = rows.replace(layout=rows.layout._replace(**choices), memory_kind=FULLNESS)
-    usual = _each(rows.framework, MEMORY.usual)
+    usual = each(rows.framework, MEMORY.usual)
     return programs.parts("memory", usual.T, tried.inputs)[1] - np.log(_COMFORTABLE)
 
 
-def _least_that_fits(rows: Rows, columns: _Columns) -> Layout:
+def _least_that_fits(rows: Rows, columns: Columns) -> Layout:
     """The layouts with `sharding` and `recompute` filled. People use no more than they need."""
     layout = rows.layout
     sharding, recompute = layout.sharding, layout.recompute
     if np.isnan(sharding).any():
-        habit = _each(
+        habit = each(
             rows.framework, lambda name: SHARDING_STAGES.get(habits(name).sharding or "", -1)
         )
         least = np.nan_to_num(recompute)
@@ -241,29 +224,41 @@ def _batch_that_fits(rows: Rows, guessed: np.ndarray) -> Layout:
     return rows.layout
 
 
-def _doubts(columns: _Columns, layout: Layout, listed: np.ndarray) -> Guesswork:
+def _doubts(columns: Columns, layout: Layout, listed: np.ndarray) -> Guesswork:
     blank = {name: columns.guessed(name) for name in Guesswork._fields}
     blank["flash_attention"] &= layout.sequence_length <= _LONGEST_SCORED
     blank["aspect"] = columns.guessed("layers") | columns.guessed("hidden")
-    blank["flops"] = blank["intra_node_bandwidth"] = ~listed
+    blank |= {n: ~listed & np.isnan(columns.numbers(n)) for n in ("flops", "intra_node_bandwidth")}
     blank["memory"] = columns.guessed("device_memory")
     blank["link"] = np.isnan(columns.numbers("link"))
     return Guesswork(**{name: getattr(_DOUBTS, name) * mask for name, mask in blank.items()})
 
 
-def describe(table: pd.DataFrame) -> Rows:
+def labels(columns: Columns) -> dict[str, np.ndarray]:
+    """The columns whose words a prediction repeats."""
+    return {name: columns.texts(name) for name in ("model", "precision")}
+
+
+def as_chosen(rows: Rows) -> Rows:
+    """`rows`, with each guess at what a user is free to choose taken as that choice."""
+    sure = {name: 0 * rows.doubt.link for name in Guesswork._fields if name in Layout._fields}
+    layout = rows.layout._replace(recompute=np.ceil(rows.layout.recompute))
+    return replace(rows, layout=layout, doubt=rows.doubt._replace(**sure))
+
+
+def describe(table: pd.DataFrame | Columns) -> Rows:
     """The rows of a runs table, as `readers` gives one. Only `devices` and a model are needed.
 
     >>> rows = describe(pd.DataFrame({"model": ["llama-3.1-8b"], "devices": [64]}))
     >>> rows.assumed["sharding"].tolist(), rows.layout.sequence_length.tolist()
     (['zero1'], [4096.0])
     """
-    columns = _Columns(table)
+    columns = table if isinstance(table, Columns) else Columns(table)
     model = _models(columns)
     cluster, accelerators, listed = _clusters(columns)
-    frameworks = _each(columns.texts("framework"), framework_name)
+    frameworks = each(columns.texts("framework"), framework_name)
     layout = _layouts(columns, model, cluster, frameworks)
-    kinds = _each(columns.texts("memory_kind"), lambda word: MEMORY_KINDS.index(word or "reserved"))
+    kinds = each(columns.texts("memory_kind"), lambda word: MEMORY_KINDS.index(word or "reserved"))
     sure = Guesswork(*np.zeros((len(Guesswork._fields), len(table))))
     rows = Rows(model, layout, cluster, sure, kinds, frameworks, accelerators)
     layout = _least_that_fits(rows, columns)
@@ -271,4 +266,6 @@ def describe(table: pd.DataFrame) -> Rows:
     layout = _batch_that_fits(rows.replace(layout=layout), guessed)
     columns.note("batch_per_device", guessed, layout.batch_per_device)
     doubt = _doubts(columns, layout, listed)
-    return Rows(model, layout, cluster, doubt, kinds, frameworks, accelerators, columns.assumed)
+    return replace(
+        rows, layout=layout, doubt=doubt, assumed=columns.assumed, labels=labels(columns)
+    )

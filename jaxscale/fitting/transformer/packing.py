@@ -1,4 +1,7 @@
-"""A calibration as JSON. It holds its priors, so it predicts the same whatever later ones say."""
+"""A calibration as JSON. It holds its priors, so it predicts the same whatever later ones say.
+
+Priors were learned for the laws of their day. Under other laws, the runs get the present priors.
+"""
 
 import json
 from collections.abc import Mapping
@@ -10,21 +13,28 @@ from jaxscale.core.cluster import Cluster
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.storage import plain
+from jaxscale.fitting.rows import MEMORY_KINDS, Guesswork, Rows
 from jaxscale.fitting.stored_arrays import pack_array, unpack_array
 from jaxscale.fitting.transformer.calibration import Calibration, calibrate
-from jaxscale.fitting.transformer.priors import from_document, to_document
-from jaxscale.fitting.transformer.rows import MEMORY_KINDS, Guesswork, Rows
+from jaxscale.fitting.transformer.fingerprint import fingerprint
+from jaxscale.fitting.transformer.priors import coordinate_names, from_document, to_document
 
 _PARTS = {"model": Model, "layout": Layout, "cluster": Cluster, "doubt": Guesswork}
+_COLUMNS = (*_PARTS, "memory_kind", "framework", "accelerator", "assumed")
+# Version 2 holds no fingerprint. This is that of the laws which it was written under.
+_LAWS_OF_VERSION_2 = (
+    -1.322826, 2.061425, -0.742289, 0.721332, 25.342228, 23.574428, 22.284792, 24.411957,
+    -6.517398, 20.214777, 15.185097, 15.314013,
+)  # fmt: skip
 
 
 def pack(calibration: Calibration) -> dict[str, Any]:
-    """The priors, the runs and their outcomes."""
+    """The priors with their coordinates' names, the laws' fingerprint, and the runs."""
     text = json.dumps(plain(to_document(calibration.priors)))
-    document = {"priors": pack_array(np.frombuffer(text.encode(), np.uint8), "|u1")}
-    if calibration.runs is None or calibration.outcomes is None:
-        return document
-    return document | plain({"runs": vars(calibration.runs), "outcomes": calibration.outcomes})
+    runs = {name: getattr(calibration.runs, name) for name in _COLUMNS}
+    priors = pack_array(np.frombuffer(text.encode(), np.uint8), "|u1")
+    stored = {"priors": priors, "laws": fingerprint(), "runs": runs}
+    return plain(stored | {"outcomes": calibration.outcomes})
 
 
 def _rows(stored: Mapping[str, Any]) -> Rows:
@@ -45,9 +55,14 @@ def _rows(stored: Mapping[str, Any]) -> Rows:
     )
 
 
-def unpack(document: Mapping[str, Any]) -> Calibration:
-    """The inverse of `pack`. Damage raises KeyError, TypeError, ValueError or zlib.error."""
-    priors = from_document(json.loads(unpack_array(document["priors"]).astype(np.uint8).tobytes()))
-    if "runs" not in document:
-        return Calibration(priors)
-    return calibrate(_rows(document["runs"]), **document["outcomes"], priors=priors)
+def unpack(document: Mapping[str, Any]) -> tuple[Calibration, bool]:
+    """The inverse of `pack`, and whether the laws are still those that it was stored under.
+
+    Damage raises KeyError, TypeError, ValueError or zlib.error.
+    """
+    priors = json.loads(unpack_array(document["priors"]).astype(np.uint8).tobytes())
+    laws, now = document.get("laws", _LAWS_OF_VERSION_2), fingerprint()
+    same = priors["names"] == plain(coordinate_names())
+    same = same and len(laws) == len(now) and bool(np.allclose(laws, now, rtol=0, atol=1e-5))
+    kept = from_document(priors) if same else None
+    return calibrate(_rows(document["runs"]), **document["outcomes"], priors=kept), same

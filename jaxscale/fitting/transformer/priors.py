@@ -6,13 +6,14 @@ benchmarks/learn_layout_priors.py learns these from published runs.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.fitting.transformer.coordinates import MEMORY, TIME, LawCoordinates
 from jaxscale.fitting.transformer.residual import GROUPS
 
@@ -108,25 +109,41 @@ def generation(accelerator: str) -> str:
     return next(found, accelerator)
 
 
+def coordinate_names() -> dict[str, tuple[str, ...]]:
+    """The names that give a prior's entries their meaning."""
+    return {"time": TIME.names, "memory": MEMORY.names, "residual": GROUPS}
+
+
 def to_document(priors: LayoutPriors) -> dict[str, Any]:
-    """The priors as JSON can hold them, with the names that give their entries a meaning."""
-    names = {"time": TIME.names, "memory": MEMORY.names, "residual": GROUPS}
-    return {"names": names, **priors._asdict()}
+    """The priors as JSON can hold them."""
+    return {"names": coordinate_names(), **priors._asdict()}
 
 
-def _belief(stored: Mapping[str, Any], space: LawCoordinates) -> Belief:
-    def effects(level: str) -> dict[str, Effect]:
+def _belief(stored: Mapping[str, Any], names: Sequence[str], space: LawCoordinates) -> Belief:
+    """A stored prior, by name. A coordinate or a framework that it lacks is as declared."""
+    new = np.array([name not in names for name in space.names])
+    order = [names.index(name) if name in names else 0 for name in space.names]
+
+    def arranged(values: Any, declared: np.ndarray) -> np.ndarray:
+        return np.where(new, declared, np.array(values, float).reshape(len(names))[order])
+
+    def effects(level: str, declared: Callable[[str], Effect]) -> dict[str, Effect]:
         return {
-            name: Effect(*(np.array(one[key], float) for key in Effect._fields))
+            name: Effect(*map(arranged, (one["shift"], one["spread"]), declared(name)))
             for name, one in stored[level].items()
         }
 
-    size = len(space.names)
+    def habit(name: str) -> Effect:
+        return Effect(space.usual(name) - space.usual(""), space.framework_spread(name))
+
+    site = np.array(stored["site"], float).reshape(len(names), -1)[order] * ~new[:, None]
     return Belief(
-        mean=np.array(stored["mean"], float).reshape(size),
-        site=np.array(stored["site"], float).reshape(size, size),
-        frameworks=effects("frameworks"),
-        accelerators=effects("accelerators"),
+        mean=arranged(stored["mean"], space.usual("")),
+        site=np.hstack([site, np.diag(space.spread("site"))[:, new]]),
+        frameworks={name: habit(name) for name in FRAMEWORKS} | effects("frameworks", habit),
+        accelerators=effects(
+            "accelerators", lambda _: Effect(0 * new, space.spread("accelerator"))
+        ),
         residual=np.array(stored["residual"], float).reshape(len(GROUPS)),
         regimes=Regimes(*np.array([stored["regimes"][key] for key in Regimes._fields], float)),
     )
@@ -134,10 +151,10 @@ def _belief(stored: Mapping[str, Any], space: LawCoordinates) -> Belief:
 
 def from_document(document: Mapping[str, Any]) -> LayoutPriors:
     """The inverse of `to_document`."""
-    for space in (TIME, MEMORY):
-        if tuple(document["names"][space.name]) != space.names:
-            raise ValueError(f"the priors are for other coordinates of {space.name}")
-    time, memory = (_belief(document[space.name], space) for space in (TIME, MEMORY))
+    time, memory = (
+        _belief(document[space.name], document["names"][space.name], space)
+        for space in (TIME, MEMORY)
+    )
     return LayoutPriors(time, memory, measured=tuple(map(str, document["measured"])))
 
 

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxscale import laws
+from jaxscale.core.arrays import Array
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.compilation import compiled
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
-from jaxscale.core.numerics import Array
+from jaxscale.fitting.rows import Guesswork, Inputs
 from jaxscale.fitting.transformer.coordinates import memory_coefficients, time_coefficients, varied
-from jaxscale.fitting.transformer.rows import Guesswork, Inputs
 from jaxscale.laws.footprint import Memory
 from jaxscale.laws.timing import Step
 

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling.coordinates import DRIFT
-from jaxscale.fitting.transformer.rows import Rows
 
 # For each axis, in doublings or levels: where its walk starts, and the range that it covers.
 _AXES = {

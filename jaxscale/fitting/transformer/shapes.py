@@ -61,6 +61,14 @@ def _with_latent_attention(model: Model) -> Model:
     return model
 
 
+def _experts(shape: Mapping[str, float], ffn: float) -> dict[str, float]:
+    """What a shape with experts leaves unsaid of them. Each is as wide as a dense MLP."""
+    count = shape.get("experts", 0)
+    visited = min(_USUAL_EXPERTS_PER_TOKEN, math.ceil(count / 8) + 1, count)
+    usual = {"experts_per_token": visited, "expert_ffn": ffn} if count else {}
+    return {name: size for name, size in usual.items() if not shape.get(name)}
+
+
 def complete(label: str, given: Mapping[str, float]) -> tuple[Model, dict[str, float]]:
     """The model of one row, and the fields that had to be guessed.
 
@@ -77,11 +85,11 @@ def complete(label: str, given: Mapping[str, float]) -> tuple[Model, dict[str, f
     if named.get("kv_latent"):
         # A table can give only one of the two widths that latent attention's heads have.
         given = {name: size for name, size in given.items() if name != "head_dim"}
-    if named:
-        return Model.of(**named | dict(given)), {}
-    guessed = _size(given, label)
-    if "heads" in guessed:
-        return Model.of(**guessed | dict(given)), {}
+    guessed = {} if named else _size(given, label)
+    if named or "heads" in guessed:
+        shape = (named or guessed) | dict(given)
+        experts = _experts(shape, shape["ffn"])
+        return Model.of(**shape | experts), experts
 
     known = guessed | dict(given)
     hidden = known["hidden"]
@@ -91,12 +99,9 @@ def complete(label: str, given: Mapping[str, float]) -> tuple[Model, dict[str, f
     usual["tied"] = float(hidden < _WIDEST_TIED)
     usual |= {"vocab": _VOCAB, "gated": float(ffn != 4 * hidden)}
     usual["ffn"] = round(8 * hidden / (2 + known.get("gated", usual["gated"])))
-    if known.get("experts"):
-        visited = min(_USUAL_EXPERTS_PER_TOKEN, math.ceil(known["experts"] / 8) + 1)
-        usual["experts_per_token"] = min(visited, known["experts"])
-        usual["expert_ffn"] = ffn or usual["ffn"]
     guessed |= {name: size for name, size in usual.items() if name not in known}
-    model = Model.of(**guessed | dict(given))
+    guessed |= _experts(known, ffn or usual["ffn"])
+    model = Model.of(**dict(given) | guessed)
     free = "expert_ffn" if model.experts else "ffn"
     if "params" in given and free in guessed:
         guessed[free] = _solved(model, free)

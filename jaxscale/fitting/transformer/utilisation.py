@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxscale.fitting.transformer.frameworks import habits
-from jaxscale.fitting.transformer.rows import Rows
+from jaxscale.core.frameworks import habits
+from jaxscale.fitting.rows import Rows
 from jaxscale.laws.counts import attention_flops, flops_per_token, weight_flops
 
 

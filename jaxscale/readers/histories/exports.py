@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxscale.core.columns import canonical
 from jaxscale.readers.histories.tags import no_timing, run_from_tags
 from jaxscale.readers.histories.totals import WALL_CLOCK
 from jaxscale.readers.logs.log import Fact, Facts, Run, Series
 from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import experiments, headers
 from jaxscale.readers.tabular.sheet import Sheet, squeezed, text_array
-from jaxscale.readers.tabular.words import canonical
 
 _RUN_NAMES = ("name", "run", "runname", "runid", "job")
 _COUNTS = ("devices", "nodes", "replicas")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxscale.core.columns import DEGREES, SHAPE_COLUMNS, canonical
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import DEGREES, SHAPE_COLUMNS, Doubt
+from jaxscale.core.tables import Doubt
 from jaxscale.core.units import byte_scale
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
@@ -18,7 +19,6 @@ from jaxscale.readers.request import choose_one, flag, listing
 from jaxscale.readers.tabular.headers import role_of
 from jaxscale.readers.tabular.roles import METRIC_ROLES, chosen_measure
 from jaxscale.readers.tabular.sheet import squeezed
-from jaxscale.readers.tabular.words import canonical
 
 # Tags whose writers mean something that the words do not say.
 _KNOWN = {

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
 from jaxscale.core.units import format_number, plural
 from jaxscale.readers import checks
 from jaxscale.readers.counts import accelerator_in, counts_in, counts_in_path

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from jaxscale.core.columns import canonical
 from jaxscale.core.errors import InputError
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.counts import without_count
@@ -102,6 +103,16 @@ def _candidates(table: NamedTable) -> dict[int, bool]:
     return {index: found[index] for index in order[:_MOST_COLUMNS]}
 
 
+def _meanings(table: NamedTable, index: int) -> np.ndarray:
+    """A column's labels, with all the spellings of one setting alike: `FSDP` is `zero3`."""
+    role = next((role for role, at in table.columns.items() if at == index), "")
+    codes, labels = pd.factorize(table.sheet.labels(index))
+    words = (canonical(role, label) for label in labels)
+    return text_array(
+        [label if word is None else str(word) for word, label in zip(words, labels, strict=True)]
+    )[codes]
+
+
 def check_one_job(table: NamedTable, rows: RawRows, by: Sequence[str]) -> list[str]:
     """Refuse a group that holds several jobs at one device count. Returns lesser doubts."""
     if not (candidates := _candidates(table)):
@@ -110,7 +121,7 @@ def check_one_job(table: NamedTable, rows: RawRows, by: Sequence[str]) -> list[s
     groups = pd.factorize(rows["group"], use_na_sentinel=False)[0]
     splitting, doubts = [], []
     for index, defining in candidates.items():
-        labels, names = pd.factorize(sheet.labels(index))
+        labels, names = pd.factorize(_meanings(table, index))
         if _splits(groups, devices, labels, defining):
             splitting.append((sheet.headers[index], _names(sheet, index)))
             groups = _combine(groups, labels)

@@ -3,74 +3,25 @@
 import re
 from functools import lru_cache
 
-from jaxscale.core.tables import COLLECTIVE_COLUMNS, RUN_COLUMNS
+from jaxscale.core.columns import (
+    BATCH,
+    DEGREE,
+    DEVICE,
+    RUN_COLUMNS,
+    TABLE_COLUMNS,
+    TOTAL,
+    counted,
+)
 from jaxscale.readers.measures import measure_of, phrase
 
-_DEVICE = "(?:gpu|device|chip|card|tpu|tpuchip|[nhx]pu|gcd|accelerator|rank|proc(?:ess(?:es)?)?)"
-_NODE = "(?:node|machine|host|server|instance)"
-_BEFORE, _AFTER = "(?:total|tot|number|num|no|nb|nr|n|of)", "(?:num|number|count|used|total)"
-_BATCH = "(?:train(?:ing)?)?(?:mini)?(?:batch(?:size|sz)?|bsz?)"
-_EACH = f"(?:per)?(?:{_DEVICE}|worker|replica)"
-_SIZE = "(?:ism)?(?:size|degree)?"
-_BYTES = "(?:in)?(?:[kmgt]i?b|bytes)?"
 _BANDWIDTH = "(?:bw|bandwidth)(?:in)?(?:[kmgt]i?b(?:it|yte)?s?(?:pers(?:ec)?|ps)?)?"
-_SECONDS = "(?:in)?(?:[mu]?s|secs?|seconds)?"
-
-
-def _counted(noun: str) -> str:
-    return f"{_BEFORE}+{noun}s?{_AFTER}?|{noun}s?{_AFTER}"
-
-
 # Matched against a name with its case, spaces and punctuation gone. The first match wins.
 _ROLES = {
-    "devices_per_node": f"{_BEFORE}*{_DEVICE}s?{_AFTER}?(?:per|each){_NODE}|ppn|n?tasks?pernode",
-    "devices": f"{_counted(_DEVICE)}|{_DEVICE}s|processes|worldsize|gpu数|gpunum",
-    "replicas": f"{_counted('replica')}|replicas|(?:dp|dataparallel){_SIZE}",
-    "nodes": f"{_counted(_NODE)}|(?:node|machine|server|instance)s",
+    **{name: column.header for name, column in RUN_COLUMNS.items() if column.header},
+    "replicas": f"{counted('replica')}|replicas|(?:dp|dataparallel){DEGREE}",
     "placement": "placement",
-    "batch_per_device": f"{_BATCH}{_EACH}|{_EACH}{_BATCH}|(?:local|micro){_BATCH}(?:{_EACH})?"
-    f"|trainmicro{_BATCH}(?:{_EACH})?|mbs|lbs",
-    "global_batch": f"(?:global|total|effective|eff){_BATCH}(?:samples|sequences|seqs?)?|gbs"
-    f"|{_BATCH}(?:global|total)",
-    "batch": _BATCH,
-    "tokens_per_step": f"tokensper(?:step|iter(?:ation)?|batch)|global{_BATCH}(?:in)?(?:t|tokens)",
-    "accumulation": "(?:num)?(?:grad(?:ient)?)?(?:accum(?:ulation)?|accumulate)(?:steps?)?"
-    "|grad(?:ient)?acc(?:steps?)?|accsteps?|gas?|accumulategradbatches",
-    "sequence_length": "(?:max)?(?:seq(?:uence)?|context|ctx)(?:len(?:gth)?|size)(?:t|tokens)?"
-    "|seq|blocksize|maxtargetlength",
-    "model_parallel": f"(?:mp|modelparallel){_SIZE}",
-    "tensor_parallel": f"(?:tp|tensor(?:model)?parallel){_SIZE}",
-    "pipeline_parallel": f"(?:pp|pipeline(?:model)?parallel){_SIZE}",
-    "virtual_stages": f"(?:vpp?|virtual(?:pipeline)?(?:(?:model)?parallel|stages)?){_SIZE}",
-    "context_parallel": f"(?:cp|contextparallel){_SIZE}",
-    "expert_parallel": f"(?:ep|expert(?:model)?parallel){_SIZE}",
-    "sequence_parallel": "sequenceparallel(?:ism)?",
-    "sharding": "sharding(?:strategy)?|zero(?:stage)?",
-    "recompute": "(?:activations?)?recomput(?:e|ation)(?:granularity)?|remat|ac"
-    "|(?:activation|act|grad(?:ient)?)(?:checkpoint(?:ing|s)?|ckpt)",
-    "flash_attention": "(?:use)?flash(?:att(?:entio)?n)?",
-    "precision": "precision|(?:compute)?dtype",
-    "model": "model(?:name)?",
-    "layers": f"{_BEFORE}*(?:hidden)?layers|nlayer",
-    "hidden": "hidden(?:size|dim)?|dmodel|nembd",
-    "heads": f"{_BEFORE}*(?:att(?:entio)?n)?heads|nhead",
-    "kv_heads": f"{_BEFORE}*(?:(?:kv|keyvalue)heads|querygroups)",
-    "head_dim": "head(?:dim|size)|kvchannels",
-    "ffn": "ffn(?:hidden)?(?:size|dim)?|intermediatesize|dff",
-    "vocab": "vocab(?:ulary)?(?:size)?",
-    "tied": "tied?(?:word)?(?:embeddings)?",
-    "experts": f"{_BEFORE}*(?:local|routed)?experts",
-    "experts_per_token": f"{_BEFORE}*expertspertok(?:en)?|(?:moe)?(?:router)?topk",
-    "accelerator": "accelerator|(?:gpu|device|accelerator|chip)(?:type|name|model)",
-    "device_memory": f"devicememory{_BYTES}",
-    "memory": f"(?:peak|max)?(?:gpu|cuda)?(?:mem(?:ory)?|vram)(?:used|usage|peak)?"
-    f"(?:{_EACH})?{_BYTES}",
-    "link": "link(?:[gt]b(?:it)?(?:pers|ps))?",
-    "params": f"{_BEFORE}*(?:model)?param(?:eter)?s?(?:count)?(?:[mb]|[mb]illions?)?",
-    "sync_time": f"(?:sync|exposedcomm(?:unication)?)(?:time)?{_SECONDS}",
-    "data_time": f"(?:data(?:load(?:ing|er)?|wait)?time|readercost){_SECONDS}",
-    "mfu": "mfu",
-    "unit": "units?",
+    "batch": BATCH,
+    "tokens_per_step": f"tokensper(?:step|iter(?:ation)?|batch)|global{BATCH}(?:in)?(?:t|tokens)",
     "size_bytes": "(?:message|msg|buffer)?(?:size(?:in)?(?:[kmg]i?b|b|bytes)?|n?bytes)",
     "time": "(?:outofplace|oop|avg|allreduce)?(?:time|latency|duration)"
     "(?:in)?(?:[mu\u03bc]?s|u?secs?|seconds)?|seconds",
@@ -89,10 +40,10 @@ _DECOY = re.compile(
     r"|\b(?<!per )(?:gpu|device|node) ?(?:hours?|seconds)\b"
     r"|\b(?:per (?:dollar|watt))|^cost|^data\b|\bmax$"
 )
-_WEAK_DEVICES = re.compile(f"{_DEVICE}|workers?|n|np|scale|cores|numtasks|ntasks")
+_WEAK_DEVICES = re.compile(f"{DEVICE}|workers?|n|np|scale|cores|numtasks|ntasks")
 _STEP = re.compile(r"(?:train(?:er)?per)?(?:global)?(?:step|iter(?:ation)?(?:step)?)(?:num)?")
 
-_TOTAL = f"(?:{_BEFORE}|max|train(?:ing|ed)?|timed|measured|consumed|cumulative|input|global)*+"
+_TOTAL = f"(?:{TOTAL}|max|train(?:ing|ed)?|timed|measured|consumed|cumulative|input|global)*+"
 _SO_FAR = "(?:processed|trained|seen|consumed|total|sofar)?(?:[kmb]|[mb]illions?)?"
 # Columns that count a run's work, by the unit of the rate that each gives.
 _WORK = {
@@ -133,7 +84,7 @@ def role_of(header: str) -> str | None:
         metric = phrase(header.rpartition(" - ")[2])
         return None if twin or _DECOY.search(metric) else "metric"
     name = words.replace(" ", "_")
-    if name in RUN_COLUMNS or name in COLLECTIVE_COLUMNS:
+    if name in TABLE_COLUMNS:
         return name
     # A name with an aside, as `GPUs (A100)` has.
     bare = header.partition("(")[0]

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxscale.core.catalogue.models import identify
-from jaxscale.core.errors import InputError
-from jaxscale.core.tables import (
+from jaxscale.core.columns import (
     BOOLEAN_COLUMNS,
     COLLECTIVE_COLUMNS,
     RUN_COLUMNS,
-    SHAPE_COLUMNS,
     TEXT_COLUMNS,
 )
+from jaxscale.core.errors import InputError
 from jaxscale.readers import measures
 from jaxscale.readers.counts import counts_in
 from jaxscale.readers.measures import Measure, measure_of
@@ -37,11 +36,7 @@ METRIC_ROLES = {
 BANDWIDTH_ROLES = ("bus_bandwidth", "algorithm_bandwidth")
 COUNTING_ROLES = ("devices", "replicas", "placement", "devices_per_node", "nodes")
 # A table is still of use without these, so a cell that cannot be read is only warned of.
-DESCRIPTIVE = frozenset(
-    {*SHAPE_COLUMNS, *BOOLEAN_COLUMNS, "expert_parallel", "sharding", "recompute", "precision"}
-    | {"framework", "model", "accelerator", "device_memory", "link", "status", "memory"}
-    | {"memory_kind", "emulated"}
-)
+DESCRIPTIVE = frozenset(name for name, column in RUN_COLUMNS.items() if not column.essential)
 _ROLES = METRIC_ROLES | RUN_COLUMNS | COLLECTIVE_COLUMNS | dict.fromkeys(BANDWIDTH_ROLES)
 # A column of another role has it only if it holds figures: `nodes` may list host names.
 _BY_NAME_ALONE = (*TEXT_COLUMNS, *BOOLEAN_COLUMNS, "collective", "link", "metric", "size_bytes")
@@ -120,7 +115,7 @@ def _apply_choice(table: NamedTable, choice: str) -> None:
     elif role not in _ROLES:
         raise InputError(
             f"--column: {choice!r} names no column of {sheet.name}, and {role!r} is not a role. "
-            f"Write NAME or ROLE=NAME; the roles are: {listing(_ROLES, 70)}."
+            f"Write NAME or ROLE=NAME; the roles are: {listing(_ROLES, len(_ROLES))}."
         )
     index = sheet.require(name, "--column")
     if role and role not in METRIC_ROLES:

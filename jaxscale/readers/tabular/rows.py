@@ -5,21 +5,15 @@ from collections.abc import Container
 import numpy as np
 import pandas as pd
 
+from jaxscale.core.columns import COLLECTIVE_COLUMNS, DEGREES, RUN_COLUMNS, canonical
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import (
-    COLLECTIVE_COLUMNS,
-    DEGREES,
-    OTHER_COLLECTIVES,
-    RUN_COLUMNS,
-    Measurements,
-)
+from jaxscale.core.tables import OTHER_COLLECTIVES, Measurements
 from jaxscale.readers import checks
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.request import ReadOptions, flag, listing
 from jaxscale.readers.tabular import cells, doubts, experiments, values
 from jaxscale.readers.tabular.roles import DESCRIPTIVE, NamedTable, unnamed_figures
 from jaxscale.readers.tabular.sheet import FRAME, squeezed, text_array
-from jaxscale.readers.tabular.words import canonical
 
 _NODES = ("nodes", "devices_per_node")
 _LAYOUT = (*_NODES, "replicas", "model_parallel", "virtual_stages", *DEGREES)

@@ -7,7 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from jaxscale.core import units
-from jaxscale.core.tables import BOOLEAN_COLUMNS, TEXT_COLUMNS
+from jaxscale.core import values as kinds
+from jaxscale.core.columns import BOOLEAN_COLUMNS, TABLE_COLUMNS, TEXT_COLUMNS, canonical
 from jaxscale.readers import measures
 from jaxscale.readers.checks import RawRows, check_values
 from jaxscale.readers.counts import counts_in
@@ -15,10 +16,7 @@ from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.sheet import Sheet, text_array
-from jaxscale.readers.tabular.words import SPELLINGS, canonical
 
-_TIMES = ("time", "sync_time", "straggler_time", "data_time")
-_MEMORIES = ("memory", "device_memory")
 _LEAST_BYTES = 1e6  # below this, a bare figure was not meant in bytes
 _PRODUCT = re.compile(r"(\d{1,7}) ?[x*\u00d7] ?(\d{1,3})")
 
@@ -27,9 +25,10 @@ _PRODUCT = re.compile(r"(\d{1,7}) ?[x*\u00d7] ?(\d{1,3})")
 def _scale(role: str, text: str) -> float | None:
     """What the unit that `text` ends in multiplies a figure by. None if it has none that suits."""
     unit = re.findall(r"[^\W\d_]+|%|$", text)[-2:][0]
-    if role in _TIMES:
+    kind = TABLE_COLUMNS[role].values if role in TABLE_COLUMNS else kinds.NUMBER
+    if kind.metavar == "TIME":
         return measures.time_scale(text)
-    if role in ("size_bytes", "gradient_bytes", *_MEMORIES):
+    if kind.metavar == "SIZE" or role == "size_bytes":
         # Benchmarks write 512M for MiB, and nobody gives a size in bits.
         unit = f"{unit}iB" if unit.lower() in ("k", "m", "g") else re.sub("b$", "B", unit)
         return units.byte_scale(unit)
@@ -60,9 +59,9 @@ def _numbers(sheet: Sheet, index: int, role: str) -> np.ndarray:
         values = values * np.array([scales[unit] for unit in written])
     else:
         values = values * (0.01 if role == "mfu" and (values > 1).any() else scale)
-    if role in _MEMORIES:
+    if role in TABLE_COLUMNS and TABLE_COLUMNS[role].values is kinds.MEMORY:
         remedy = "Name its unit, as in 62GiB, or in the header, as in `memory (GB)`."
-        sheet.refuse(index, values < _LEAST_BYTES, remedy)
+        sheet.refuse(index, values < kinds.LEAST_MEMORY, remedy)
     if role == "virtual_stages":  # 0 is a way to say that there is no interleaving
         values = np.where(values == 0, 1, values)
     if role == "mfu":  # often a placeholder, and never worth losing the run for
@@ -83,11 +82,11 @@ def column(sheet: Sheet, index: int, role: str) -> np.ndarray:
         found = [
             None if cells.is_blank(x) else units.parse_bandwidth(x + unit, name) for x in texts
         ]
-    elif role in SPELLINGS:
+    elif words := TABLE_COLUMNS[role].values.words:
         wrong = [
             word is None and not cells.is_blank(x) for word, x in zip(found, texts, strict=True)
         ]
-        sheet.refuse(index, np.array(wrong)[codes], f"Write one of {listing(SPELLINGS[role])}.")
+        sheet.refuse(index, np.array(wrong)[codes], f"Write one of {listing(words)}.")
     return np.array(found, object if role in TEXT_COLUMNS else float)[codes]
 
 

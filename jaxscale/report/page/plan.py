@@ -80,9 +80,7 @@ def _by_accelerator(document: Document) -> list[Section]:
 
 def _alternatives(document: Document) -> Section:
     groups = {
-        "Fastest to cheapest (sure: at the confidence; chance: of meeting the limits)": thinned(
-            document["frontier"], 12
-        ),
+        "Fastest to cheapest (chance: of meeting the limits)": thinned(document["frontier"], 12),
         "Runners-up": document["runners_up"],
     }
     tables = [
@@ -143,6 +141,8 @@ def page(document: Document) -> Page:
         *(_of_a_transformer(document, charts[2:]) if model else _of_a_measured_job(document)),
     ]
     if document["excluded"]:
-        sections.append(Section("Offers left out", notes=blocks.some(plan_text.left_out(document))))
+        sections.append(
+            Section("Offers left out", notes=blocks.some(words.left_out(document["excluded"])))
+        )
     title = f"Training plan for {model}" if model else "Training plan"
     return Page(title, _answer(document), blocks.some(warnings), sections)

@@ -25,19 +25,14 @@ def _frontier(document: Document) -> RenderableType:
 
 
 def _alternatives(document: Document) -> Iterator[RenderableType]:
-    worth, kinds = (
-        "cost" if document["objective"] == "cheapest" else "time",
-        document["by_accelerator"],
-    )
+    ranking, kinds = plan_text.ranking(document), document["by_accelerator"]
     if document["predictions"] and len(kinds) > 1:
-        yield line(
-            f"\nThe best on each accelerator, by sure {worth}: that at the confidence", "bold"
-        )
+        yield line(f"\nThe best on each accelerator, {ranking}", "bold")
         yield table(*plan_text.option_rows(document, kinds[:_ACCELERATOR_ROWS], "accelerator"), 2)
         if len(kinds) > _ACCELERATOR_ROWS:
             yield line(f"--json and --report list all {len(kinds)}.", "dim")
     elif document["runners_up"]:
-        yield line(f"\nRunners-up, by sure {worth}: that at the confidence", "bold")
+        yield line(f"\nRunners-up, {ranking}", "bold")
         yield table(*plan_text.option_rows(document, document["runners_up"]), left=1)
     if len(document["frontier"]) > 1:
         yield line("\nCost against time (chance: of meeting the limits)", "bold")
@@ -63,7 +58,7 @@ def layout(document: Document) -> Iterator[RenderableType]:
     if document["trials"]:
         yield line("\nShort runs to settle it. Then give their logs to `jaxscale fit`.", "bold")
         yield labelled(plan_text.trial_rows(document))
-    notes = [("Left out", text) for text in plan_text.left_out(document)[-_LEFT_OUT:]]
+    notes = [("Left out", text) for text in words.left_out(document["excluded"])[-_LEFT_OUT:]]
     if document["assumptions"]:
         notes.insert(0, ("Assumed", plan_text.assumed(document["assumptions"])))
     if notes:

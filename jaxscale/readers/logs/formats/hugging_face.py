@@ -6,7 +6,7 @@ however long the evaluations took. So the summary yields to the bar, or else to 
 
 import numpy as np
 
-from jaxscale.core.tables import DEGREES
+from jaxscale.core.columns import DEGREES
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.clock import DURATION, to_seconds
 from jaxscale.readers.logs.formats import deepspeed, progress

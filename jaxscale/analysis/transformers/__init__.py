@@ -1,1 +1,0 @@
-"""Predictions for transformers of known shape, from the priors alone or from a fit."""

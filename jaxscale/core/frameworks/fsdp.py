@@ -1,0 +1,11 @@
+"""PyTorch's own FSDP."""
+
+from jaxscale.core.frameworks._framework import PREFETCHED, PYTORCH, Framework
+
+FRAMEWORK = Framework(
+    ("fsdp", "fsdp1", "fsdp2", "pytorch-fsdp"),
+    gradient_width=2,
+    sharding="fsdp",
+    time=PREFETCHED,
+    memory=PYTORCH,
+)

@@ -1,0 +1,7 @@
+"""Modalities."""
+
+from jaxscale.core.frameworks._framework import PREFETCHED, PYTORCH, Framework
+
+FRAMEWORK = Framework(
+    ("modalities",), gradient_width=2, sharding="fsdp", time=PREFETCHED, memory=PYTORCH
+)

@@ -1,0 +1,10 @@
+"""JAX, under any library but MaxText."""
+
+from jaxscale.core.frameworks._framework import XLA_MEMORY, XLA_TIME, Framework
+
+FRAMEWORK = Framework(
+    ("jax", "paxml", "pax", "t5x", "levanter", "axlearn"),
+    gradient_width=2,
+    time=XLA_TIME,
+    memory=XLA_MEMORY,
+)

@@ -1,0 +1,96 @@
+"""Predictions: quantiles over a posterior's draws, and the cautions that go with them."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import pod_warnings
+from jaxscale.core.errors import InputError
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.rows import Rows, whole_if_possible
+
+_SHARES = (
+    "compute", "contention", "stragglers", "data_loading", "intra_node", "inter_node", "unexplained"
+)  # fmt: skip
+
+
+def parse_level(level: float | str) -> float:
+    """The probability that an interval covers."""
+    share = units.parse_share(level, "--level")
+    if not 0 < share <= 0.99:
+        raise InputError(f"--level: the draws cannot give {share:g}. Use above 0, up to 0.99.")
+    return share
+
+
+def with_interval(name: str, draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """Columns for the median of each line of `draws`, and for its interval."""
+    value, low, high = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=1)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
+def units_per_sample(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """What one sample of each row counts in the throughput."""
+    known, length = posterior.known, rows.layout.sequence_length
+    return np.ones(len(rows)) * (known.units_per_sample or length ** (known.unit == "tokens/s"))
+
+
+def step_units(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """The same for one optimiser step."""
+    return rows.layout.global_batch * units_per_sample(posterior, rows)
+
+
+def predict(posterior: Posterior, rows: Rows, level: float = 0.9) -> dict[str, Any]:
+    """The columns of the prediction table. What the runs do not say is NaN."""
+    known, layout, work = posterior.known, rows.layout, step_units(posterior, rows)
+    times = with_interval("step_time", posterior.time_draws(rows), level)
+    middle, quick, slow = times.values()
+    batch_or_nan, time_or_nan = (1 if given else np.nan for given in (known.batch, known.time))
+    own = posterior.columns(rows, middle, level)
+    return {
+        "devices": layout.devices.astype(int),
+        "nodes": layout.nodes.astype(int),
+        "global_batch": whole_if_possible(layout.global_batch * batch_or_nan),
+        "throughput": work / middle,
+        "low": work / slow,
+        "high": work / quick,
+        "unit": known.unit,
+        "efficiency": own["efficiency"],
+        "step_time": middle * time_or_nan,
+        "batch_per_device": whole_if_possible(layout.batch_per_device * batch_or_nan),
+        "accumulation": whole_if_possible(layout.accumulation * batch_or_nan),
+        **own,
+        "step_time_low": quick * time_or_nan,
+        "step_time_high": slow * time_or_nan,
+    }
+
+
+def shares(posterior: Posterior, rows: Rows) -> list[dict[str, float]]:
+    """Where each row's step goes: shares that add up to one, over the draws near its median."""
+    step = posterior.steps(rows)
+    count = step.total.shape[1]
+    central = np.argsort(step.total)[:, count // 4 : count - count // 4]
+    seconds = np.array([np.take_along_axis(getattr(step, part), central, 1) for part in _SHARES])
+    means = np.maximum(seconds.mean(axis=-1), 0)
+    return [dict(zip(_SHARES, row, strict=True)) for row in (means / means.sum(axis=0)).T]
+
+
+def cautions(posterior: Posterior, rows: Rows) -> list[str]:
+    """Where the rows leave what was measured, or may not run."""
+    layout, cluster, found = rows.layout, rows.cluster, list(rows.misfits)
+    crossing = (layout.nodes > 1) & (layout.devices > cluster.fast_domain)
+    if crossing.any() and not posterior.known.network:
+        found.append(
+            "No run sent gradients between nodes, so predictions on more nodes rest on other "
+            "people's networks. Measure a two-node run before you rent."
+        )
+    crowd = np.ceil(layout.devices / layout.nodes)
+    for row in np.flatnonzero(crowd > cluster.devices_per_node)[:1]:
+        found.append(
+            f"{crowd[row]:.0f} devices on a node is more than the fit's "
+            f"{cluster.devices_per_node[row]:.0f}. If nodes hold that many, fit again with "
+            "--devices-per-node."
+        )
+    found += posterior.cautions(rows)
+    node = rows.node or posterior.origin
+    return found + (pod_warnings(node, layout.devices.max()) if node else [])

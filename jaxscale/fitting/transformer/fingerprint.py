@@ -1,0 +1,46 @@
+"""Numbers that change when a law does, by which a stored fit knows if its priors still hold."""
+
+from functools import cache
+
+import numpy as np
+
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.fitting.rows import Rows
+from jaxscale.fitting.transformer import programs, residual
+from jaxscale.fitting.transformer.coordinates import MEMORY, TIME
+
+# Four made-up jobs that between them reach every term.
+_SHAPE = {"layers": 32, "hidden": 4096, "heads": 32, "kv_heads": 8, "ffn": 14336, "vocab": 128256}
+_EXPERTS = {"experts": 64, "experts_per_token": 6, "expert_ffn": 1408, "shared_expert_ffn": 2816}
+_MODELS = (_SHAPE, _SHAPE | {"gated": 1}, _SHAPE | {"tied": 1}, _SHAPE | _EXPERTS)
+_LAYOUTS = {
+    "devices": (4, 1024, 512, 256),
+    "batch_per_device": (1, 2, 1, 1),
+    "accumulation": (1, 4, 16, 8),
+    "sequence_length": (512, 32768, 4096, 4096),
+    "tensor_parallel": (1, 2, 8, 1),
+    "pipeline_parallel": (1, 1, 4, 2),
+    "virtual_stages": (1, 1, 2, 1),
+    "context_parallel": (1, 4, 1, 1),
+    "expert_parallel": (1, 1, 1, 16),
+    "sharding": (0, 3, 1, 2),
+    "shard_size": (0, 256, 0, 0),
+    "recompute": (0, 2, 1, 0),
+    "flash_attention": (0, 1, 1, 1),
+    "precision": (32, 16, 16, 8),
+}
+
+
+@cache
+def fingerprint() -> tuple[float, ...]:
+    """Each law's outcome for those jobs at its declared coefficients, and the residual's."""
+    model = Model(*np.transpose([Model.of(**shape) for shape in _MODELS]))
+    layout = Layout(**{name: np.array(values, float) for name, values in _LAYOUTS.items()})
+    rows = Rows.of(model, layout, Cluster())
+    outcomes = [
+        programs.parts(law.name, np.tile(law.usual("")[:, None], len(rows)), rows.inputs)[1]
+        for law in (TIME, MEMORY)
+    ]
+    return tuple(np.ravel([*outcomes, residual.features(rows).sum(axis=1)]).tolist())

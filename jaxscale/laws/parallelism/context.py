@@ -1,0 +1,58 @@
+"""Context parallelism: devices that hold the same weights split each sequence."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from jaxscale.core.cluster import Cluster
+from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.layout import Layout
+from jaxscale.core.model import Model
+from jaxscale.laws import counts
+from jaxscale.laws.arrays import soft_min
+from jaxscale.laws.network import Network
+from jaxscale.laws.parallelism.axis import Axis, Rule, divides, element_bytes, latency
+
+_DEGREES = (2, 4, 8, 16, 32, 64)
+_LEAST_TOKENS = 1024  # of a sequence, on one rank
+
+
+def _all_to_all(ranks: jax.Array, local: jax.Array, network: Network) -> jax.Array:
+    """Seconds for each byte that a device spreads evenly over `ranks`."""
+    far = (ranks - local) * network.per_domain / network.across
+    return ((local - 1) / network.inside + far) / ranks
+
+
+def _traffic(c: Coefficients, model: Model, layout: Layout, network: Network) -> jax.Array:
+    """For one layer: keys and values go round a ring, or heads are swapped, whichever is less.
+
+    These are the schemes of Liu et al. 2023 and Jacobs et al. 2023.
+    """
+    t = c.transformer
+    assert t is not None
+    ranks = layout.context_parallel
+    local = jnp.clip(network.per_domain / layout.tensor_parallel, 1, ranks)
+    per_element = counts.tokens(layout) * element_bytes(layout) / layout.tensor_parallel
+    again = counts.recomputed(layout)
+    crosses = counts.ramp(ranks / local, 1)
+    hop = (1 - crosses) / network.inside + crosses * network.per_domain / network.across
+    key_value = model.kv_heads * (model.head_dim + model.value_width)
+    ring = (3 + again) * (ranks - 1) * key_value * hop
+    swap = (2 + again) * counts.attention_width(model) * _all_to_all(ranks, local, network)
+    transfer = soft_min(per_element * ring, per_element * swap)
+    return t.context_exposed * transfer + 2 * (2 + again) * latency(t, ranks, local)
+
+
+def _degrees(model: Model, layout: Layout, cluster: Cluster) -> list[int]:
+    """Each rank takes a piece from both ends of a sequence, to even out causal attention."""
+    length = layout.sequence_length
+    return [1, *(n for n in _DEGREES if length % (2 * n) == 0 and length >= n * _LEAST_TOKENS)]
+
+
+def _rules(model: Model, layout: Layout) -> Iterator[Rule]:
+    degree, length = layout.context_parallel, layout.sequence_length
+    yield divides("context_parallel", degree, length, "tokens of a sequence", "sequence_length")
+
+
+AXIS = Axis("context", _traffic, _degrees, _rules)

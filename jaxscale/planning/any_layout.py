@@ -1,0 +1,145 @@
+"""Any layout of a known shape. A plan chooses every degree, sharding, recompute and the batch."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxscale.core import units
+from jaxscale.core.catalogue.hardware import Offer
+from jaxscale.core.columns import DEGREES
+from jaxscale.core.errors import InputError
+from jaxscale.core.frameworks import Launch, Launcher, framework_name, habits
+from jaxscale.core.layout import Layout
+from jaxscale.fitting import rules
+from jaxscale.fitting.blanks import Columns
+from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.request import request
+from jaxscale.fitting.rows import Rows, first
+from jaxscale.laws.parallelism import AXES
+from jaxscale.planning.choices import Choice
+from jaxscale.planning.limits import MAX_BATCH, Excluded, Limits, rentable
+from jaxscale.planning.space import ALL_DEVICES, LayoutSpace
+from jaxscale.planning.transformer_space import transformer_space
+from jaxscale.planning.words import layout_as_flags
+from jaxscale.readers.keywords import global_batch_of
+
+_USUAL_MOST_NODES = 4096
+_USUAL_SEQUENCE_LENGTH, _USUAL_BATCH_TOKENS = 4096, 4 * 2**20
+# The columns that the search sets, at values that make a first description unambiguous.
+_CHOSEN = {
+    **dict.fromkeys((*(axis.column for axis in AXES), "virtual_stages"), 1),
+    **dict.fromkeys(("sharding", "recompute"), "none"),
+    "shard_size": None,
+}
+_ANY_FRAMEWORK = Launcher(
+    None,
+    lambda _, layout: (layout.sharding != 2) | (layout.pipeline_parallel == 1),
+    "zero2 goes without a pipeline",
+    lambda launch: [layout_as_flags(launch.choice._asdict())],
+)
+
+
+class AnyLayout:
+    """The layouts that can be launched. A layout column among the limits holds that choice."""
+
+    free = True
+
+    def __init__(self, posterior: Posterior, limits: Limits, has_critical_batch: bool) -> None:
+        self.posterior, self.limits, self._notes = posterior, limits, list[str]()
+        job = {**posterior.usual.columns, **limits.columns}
+        if "sequence_length" not in job:
+            self._notes.append(
+                f"sequences of {_USUAL_SEQUENCE_LENGTH:,} tokens (--sequence-length)"
+            )
+        length = round(job.get("sequence_length", _USUAL_SEQUENCE_LENGTH))
+        batch = self._usual_batch(length)
+        self.base_batch = float(batch)
+        stated = limits.global_batch or limits.global_batch_tokens
+        self.global_batch = batch if stated or not has_critical_batch else None
+        self.max_nodes = limits.max_nodes or _USUAL_MOST_NODES
+        self._notes += ["bf16 (--precision)"] * ("precision" not in job)
+        self._framework = framework_name(job.get("framework", ""))
+        if not self._framework:
+            self._notes.append("a typical framework (--framework megatron, torchtitan or maxtext)")
+        self._notes += ["Adam's state in memory (--optimizer)"] * ("optimizer" not in job)
+        self.launcher = habits(self._framework).launcher or _ANY_FRAMEWORK
+        self._held = {name: value for name, value in limits.columns.items() if name in _CHOSEN}
+        self._columns: dict[str, Any] = {
+            "sequence_parallel": 1,
+            "flash_attention": int(job.get("flash_attention", 1)),
+            "precision": job.get("precision", "bf16"),
+            **limits.columns,
+            "sequence_length": length,
+            **_CHOSEN,
+            **dict.fromkeys(("devices", "batch_per_device", "accumulation"), 1),
+        }
+        on_any_device: dict[str, Any] = self._columns | {"precision": None}
+        self._check_held(request(posterior, **on_any_device))
+
+    def _usual_batch(self, length: int) -> int:
+        """The user's global batch, or as many tokens as the reference run had, or the usual."""
+        limits, runs = self.limits, self.posterior.runs.take(self.posterior.usual.curve[-1:]).layout
+        batch = global_batch_of(limits.global_batch_tokens, length, limits.global_batch)
+        if batch is None:
+            measured = float(np.sum(runs.global_batch * runs.sequence_length))
+            batch = (measured or _USUAL_BATCH_TOKENS) / length
+            batch = round(batch) if batch % 1 == 0 else 2 ** max(round(math.log2(batch)), 0)
+            size = f"{batch:,} sequences, {units.format_count(batch * length)} tokens"
+            source = ", as measured" if measured else ""
+            self._notes.append(f"a global batch of {size}{source} (--global-batch-tokens)")
+        if batch > MAX_BATCH:
+            raise InputError(f"--global-batch-tokens: {batch:,} sequences are too many. Use fewer.")
+        return batch
+
+    def _with_held(self, layout: Layout) -> Layout:
+        numbers = Layout.of(devices=1, **self._held)
+        return layout._replace(**{name: getattr(numbers, name) for name in self._held})
+
+    def _check_held(self, row: Rows) -> None:
+        """Refuse a held choice as `estimate` would, whatever the search chooses for the rest."""
+        limits = self.limits
+        sizes = {name: getattr(limits, name) or np.nan for name in ("devices", "accumulation")}
+        layout = self._with_held(row.layout._replace(**sizes))
+        chosen_later = {"pipeline_parallel", "shard_size"} - self._held.keys()
+        rules.misfits(row.replace(layout=layout), self._held.keys(), chosen_later)
+        if limits.devices:
+            degrees = {name: [self._held.get(name, 1)] for name in DEGREES}
+            rules.check_sizes(Columns({"devices": [limits.devices], **degrees}))
+
+    def row(self, offer: Offer) -> Rows:
+        chip, makers = offer.accelerator, self.launcher.makers
+        precision = self._columns["precision"]
+        if chip and makers and chip.maker not in makers:
+            raise Excluded(
+                f"{self._framework} does not run on {chip.maker}'s devices (--framework)"
+            )
+        if chip and not chip.supports(precision):
+            raise Excluded(f"the devices have no {precision} (--precision)")
+        return request(self.posterior, hardware=offer, **self._columns)
+
+    def space(self, offer: Offer, row: Rows) -> LayoutSpace:
+        counts = rentable(offer, self.limits, self.max_nodes)[1]
+        if not counts.size:
+            raise Excluded("no node of it can be had")
+        base = self._with_held(first(row.layout)._replace(shard_size=ALL_DEVICES))
+        given = counts, self.limits, self.global_batch, self.launcher
+        return transformer_space(first(row.model), base, first(row.cluster), *given)
+
+    def launch(self, choice: Choice, row: Rows, steps: int) -> str:
+        """The lines that run `choice` for this many optimiser steps."""
+        between = max(round(choice.checkpoint_interval / (choice.step_time or 1)), 1)
+        launch = Launch(choice, first(row.model), first(row.cluster), steps, between)
+        return "\n".join(self.launcher.lines(launch))
+
+    def particulars(self, choice: Choice, row: Rows, steps: int) -> Choice:
+        found = self.posterior.columns(row, np.array([choice.step_time]), 0.9)
+        figures: dict = {name: float(found[name][0]) for name in ("memory", "fits", "mfu")}
+        choice = choice._replace(precision=self._columns["precision"], **figures)
+        return choice._replace(launch=self.launch(choice, row, steps))
+
+    def assumptions(self, offer: Offer, row: Rows) -> list[str]:
+        if not (row.doubt.link[0] and row.layout.nodes[0] > 1) or offer.pod_size:
+            return self._notes
+        link = units.format_bandwidth(self.posterior.cluster(row).link[0])
+        return [*self._notes, f"a usual network, of {link} a node (--offers)"]
