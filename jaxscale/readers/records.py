@@ -8,11 +8,11 @@ from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Doubt
 from jaxscale.readers import files, limits, recorded, recorded_files, stored
 from jaxscale.readers.histories import events, exports
-from jaxscale.readers.histories.tags import unit_doubts
 from jaxscale.readers.logs import pattern
 from jaxscale.readers.logs.formats import megatron_bridge, nccl_tests
 from jaxscale.readers.logs.log import LoggedSweep, Run
 from jaxscale.readers.logs.recognition import is_plainly_a_log, read_log
+from jaxscale.readers.logs.tags import unit_doubts
 from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import finding, json_tables, workbook
 from jaxscale.readers.tabular.sheet import Sheet

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxscale.core.errors import InputError
 from jaxscale.readers import limits
-from jaxscale.readers.histories.tags import no_timing, run_from_tags
-from jaxscale.readers.histories.totals import WALL_CLOCK
 from jaxscale.readers.logs.excerpt import EvenSample
 from jaxscale.readers.logs.log import Run, Series
+from jaxscale.readers.logs.tags import no_timing, run_from_tags
+from jaxscale.readers.logs.totals import WALL_CLOCK
 from jaxscale.readers.request import ReadOptions
 
 # A record is its length, a checksum, the event and another checksum.

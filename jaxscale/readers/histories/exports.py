@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.columns import canonical
-from jaxscale.readers.histories.tags import no_timing, run_from_tags
-from jaxscale.readers.histories.totals import WALL_CLOCK
 from jaxscale.readers.logs.log import Fact, Facts, Run, Series
+from jaxscale.readers.logs.tags import no_timing, run_from_tags
+from jaxscale.readers.logs.totals import WALL_CLOCK
 from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import experiments, headers
 from jaxscale.readers.tabular.sheet import Sheet, squeezed, text_array

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from jaxscale.core.errors import InputError
 from jaxscale.readers import measures
-from jaxscale.readers.histories.tags import stated_facts
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered
 from jaxscale.readers.logs.log import Run, Series
+from jaxscale.readers.logs.tags import stated_facts
 from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.headers import role_of

@@ -2,10 +2,10 @@
 
 import re
 
-from jaxscale.readers.histories.tags import Tags, run_from_tags
 from jaxscale.readers.logs.formats import megatron
 from jaxscale.readers.logs.log import NUMBER, Fact, Facts, Format, Log, Run, Series
 from jaxscale.readers.logs.settings import Settings
+from jaxscale.readers.logs.tags import Tags, run_from_tags
 from jaxscale.readers.measures import RATE, SAMPLES
 
 _JSON_PAIR = re.compile(rf'"([^"\n]{{1,80}}+)": "?({NUMBER})', re.ASCII)

@@ -11,9 +11,9 @@ from jaxscale.core.tables import Doubt
 from jaxscale.core.units import byte_scale
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
-from jaxscale.readers.histories import totals
-from jaxscale.readers.histories.totals import WALL_CLOCK, Tags
+from jaxscale.readers.logs import totals
 from jaxscale.readers.logs.log import STEADIER, Fact, Facts, Pace, Run
+from jaxscale.readers.logs.totals import WALL_CLOCK, Tags
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import choose_one, flag, listing
 from jaxscale.readers.tabular.headers import role_of
