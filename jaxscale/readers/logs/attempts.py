@@ -77,7 +77,7 @@ def ends_out_of_memory(log: Log, run: Run) -> int:
     lines = [int(pace.lines[-1]) for pace in (run.pace, run.counter) if pace and pace.size]
     start = int(log.offset(max(lines))) if lines else 0
     for sign in OUT_OF_MEMORY:
-        at = log.text.find(sign, start) if log.sieve.may_hold(sign) else -1
+        at = log.text.find(sign, start) if log.bloom.may_hold(sign) else -1
         # XLA uses one code for memory and for a service's quota.
         if at >= 0 and re.search("(?i)memory|allocat", log.text[at : at + 300]):
             call = log.text[max(start, log.text.rfind("Traceback", start, at)) : at]

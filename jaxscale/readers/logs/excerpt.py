@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxscale.readers.logs.bloom import BloomFilter
 from jaxscale.readers.logs.log import Format, Log
-from jaxscale.readers.logs.sieve import Sieve
 
 # In blocks of about a megabyte. Settings are printed at the start, and summaries at the end.
 HEAD_BLOCKS = 3
@@ -98,11 +98,13 @@ def _join(name: str, pieces: Iterable[Piece], thinned: bool) -> Log:
     ordered = [lines[number] for number in numbers]
     starts = np.cumsum([0, *map(len, ordered)])
     text, last = "".join(ordered), max(lines, default=0)
-    return Log(name, text, starts, np.array([*numbers, last + 1]), Sieve(text.encode()), thinned)
+    return Log(
+        name, text, starts, np.array([*numbers, last + 1]), BloomFilter(text.encode()), thinned
+    )
 
 
-def _is_marked(block: bytes, sieve: Sieve, format: Format) -> bool:
-    return any(sieve.may_hold(mark) and mark.encode() in block for mark in format.marks)
+def _is_marked(block: bytes, bloom: BloomFilter, format: Format) -> bool:
+    return any(bloom.may_hold(mark) and mark.encode() in block for mark in format.marks)
 
 
 def excerpt(name: str, blocks: Iterable[bytes], formats: Sequence[Format]) -> Log:
@@ -115,8 +117,8 @@ def excerpt(name: str, blocks: Iterable[bytes], formats: Sequence[Format]) -> Lo
         recent.append((number, block))
         # Once a log's kind is plain, other kinds are looked for only now and then.
         settled = any(sample.quota < MARK_BYTES for sample in samples.values()) and index % 16
-        sieve = None if settled else Sieve(block)
-        met = [format for format in unseen if sieve and _is_marked(block, sieve, format)]
+        bloom = None if settled else BloomFilter(block)
+        met = [format for format in unseen if bloom and _is_marked(block, bloom, format)]
         for format in met:
             unseen.remove(format)
             for mark in format.marks + format.context:
@@ -127,7 +129,7 @@ def excerpt(name: str, blocks: Iterable[bytes], formats: Sequence[Format]) -> Lo
         if met and openings < _MOST_OPENINGS:
             whole, openings = [*whole, *recent], openings + 1
         for mark, sample in samples.items():
-            if sieve is None or sieve.may_hold(mark):
+            if bloom is None or bloom.may_hold(mark):
                 sample.add(number, block)
     sampled = [piece for one in samples.values() for kept in one.blocks.items for piece in kept]
     thinned = any(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.readers.logs.sieve import Sieve, opening_text
+from jaxscale.readers.logs.bloom import BloomFilter, literal_prefix
 from jaxscale.readers.measures import Measure
 
 # Neither matches at the very end of the text, where a log may have been cut in mid-number.
@@ -188,12 +188,12 @@ class Log:
     text: str
     starts: np.ndarray  # where each line starts in `text`
     numbers: np.ndarray  # each line's number in the file
-    sieve: Sieve
+    bloom: BloomFilter
     thinned: bool = False
 
     def holds(self, *texts: str) -> bool:
         """Whether any of `texts` occurs."""
-        return any(self.sieve.may_hold(text) and text in self.text for text in texts)
+        return any(self.bloom.may_hold(text) and text in self.text for text in texts)
 
     def line(self, offset: Any) -> Any:
         """The number of the line at an offset, or at each of an array of them."""
@@ -233,7 +233,7 @@ class Log:
 
     def matches(self, pattern: str) -> Iterator[re.Match[str]]:
         """Every match. Patterns are quickest when they start with plain text."""
-        if not self.sieve.may_hold(opening_text(pattern)):
+        if not self.bloom.may_hold(literal_prefix(pattern)):
             return iter(())
         return re.finditer(pattern, self.text, re.ASCII)
 

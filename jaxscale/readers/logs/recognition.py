@@ -7,11 +7,11 @@ from dataclasses import replace
 from jaxscale.core.errors import InputError
 from jaxscale.readers.logs import launch
 from jaxscale.readers.logs.attempts import attempts, ends_out_of_memory
+from jaxscale.readers.logs.bloom import BloomFilter
 from jaxscale.readers.logs.clock import by_time_stamps
 from jaxscale.readers.logs.excerpt import excerpt
 from jaxscale.readers.logs.formats import FORMATS
 from jaxscale.readers.logs.log import Fact, Format, Log, LoggedSweep, Run, Series
-from jaxscale.readers.logs.sieve import Sieve
 from jaxscale.readers.logs.steady import steady
 
 _MANY_LINES, _OPENING = 50, 2**18  # timing lines, within the first characters
@@ -84,10 +84,10 @@ def _candidates(log: Log) -> Iterator[Format]:
 
 def is_plainly_a_log(text: str) -> bool:
     """Whether a text has more timing lines than a document would quote."""
-    sieve = Sieve(text[:_OPENING].encode())
+    bloom = BloomFilter(text[:_OPENING].encode())
     marks = {mark for format in FORMATS if not format.collective for mark in format.marks}
     return any(
-        text.count(mark, 0, _OPENING) >= _MANY_LINES for mark in filter(sieve.may_hold, marks)
+        text.count(mark, 0, _OPENING) >= _MANY_LINES for mark in filter(bloom.may_hold, marks)
     )
 
 

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from jaxscale.readers.logs.bloom import literal_prefix
 from jaxscale.readers.logs.log import Fact, Log, Series, to_number
-from jaxscale.readers.logs.sieve import opening_text
 
 # What follows the name in `name ..... 4`, `name: 4`, `name=4`, `"name": "4"` and `--name 4`.
 _VALUE = re.compile(
@@ -29,7 +29,7 @@ class Settings:
     def word(self, *names: str) -> Fact:
         """The value, as printed, of the first of `names` that is set outside a comment."""
         text = self.log.text
-        for name in filter(self.log.sieve.may_hold, names):
+        for name in filter(self.log.bloom.may_hold, names):
             at = self.end
             while (at := text.rfind(name, 0, at)) >= 0:
                 is_whole = not re.search(r"\w-?\Z", text[max(at - 2, 0) : at])
@@ -50,7 +50,7 @@ class Settings:
     def phrase(self, *patterns: str) -> Fact:
         """The first group of the latest match of the first pattern that has one."""
         for pattern in patterns:
-            if not self.log.sieve.may_hold(opening_text(pattern)):
+            if not self.log.bloom.may_hold(literal_prefix(pattern)):
                 continue
             for match in deque(
                 re.compile(pattern, re.ASCII).finditer(self.log.text, 0, self.end), 1

@@ -1,4 +1,4 @@
-"""One pass over a text that rules out most of the phrases that it does not hold."""
+"""A Bloom filter that skips patterns whose literal prefix is not in the log."""
 
 import re
 from functools import cache
@@ -9,22 +9,23 @@ _BITS = 18
 
 
 def _hashes(data: bytes) -> np.ndarray:
-    """A hash of each four bytes."""
+    """A hash of each aligned group of four bytes."""
     words = np.frombuffer(data, np.uint32, len(data) // 4)
     return (words * np.uint32(2654435761)) >> np.uint32(32 - _BITS)
 
 
 @cache
 def _alignments(phrase: str) -> list[list[int]]:
+    """A phrase's hashes for each of the four ways that it can line up with the text's groups."""
     return [_hashes(phrase.encode()[skipped:]).tolist() for skipped in range(4)]
 
 
 @cache
-def opening_text(pattern: str) -> str:
-    r"""Plain text that every match of a pattern starts with.
+def literal_prefix(pattern: str) -> str:
+    r"""The literal text that every match of a pattern starts with.
 
-    >>> opening_text(r"(world size): (\d+)"), opening_text("steps?: "), opening_text("one|two")
-    ('world size', 'step', '')
+    >>> [literal_prefix(pattern) for pattern in (r"(world size): (\d+)", "steps?: ", "one|two")]
+    ['world size', 'step', '']
     """
     bare = re.sub(r"\\.|\[[^]]*\]", "", pattern)
     while (flatter := re.sub(r"\([^()]*\)", "", bare)) != bare:
@@ -34,8 +35,8 @@ def opening_text(pattern: str) -> str:
     return plain[1] if plain and "|" not in bare and not first_group else ""
 
 
-class Sieve:
-    """Which groups of four bytes a text holds. It can tell phrases of seven letters or more."""
+class BloomFilter:
+    """The four-byte groups of a text. It can rule out only phrases of seven bytes or more."""
 
     def __init__(self, data: bytes) -> None:
         present = np.zeros(2**_BITS, np.uint8)
