@@ -12,7 +12,8 @@ DURATION = r"(?:\d{1,4} days?, )?\d{1,5}+(?::\d\d){1,2}+(?:\.\d{1,6}+)?"
 _TICKS = 100  # in the shortest stretch that is timed, so that a tick is 1% of it
 _WINDOWS, _WINDOW = 8, 40  # the runs of lines whose time stamps are read
 _STAMP = re.compile(r"\d[-/]?\d\d[ T](\d\d:\d\d:\d\d)(?:[.,](\d{3}))?", re.ASCII)
-_PAUSES = ("eval", "Eval", "alidati", "aving ", "heckpoint")
+# Parts of the words that announce an evaluation or a checkpoint.
+PAUSES = ("eval", "Eval", "alidati", "aving ", "heckpoint")
 _DAY = 86400
 
 
@@ -25,11 +26,6 @@ def to_seconds(duration: str) -> float:
     days, _, clock = duration.rpartition(", ")
     parts = enumerate(reversed(clock.split(":")))
     return sum(float(part) * 60**place for place, part in parts) + _DAY * int(days[:-4] or 0)
-
-
-def follows_a_pause(log: Log, lines: np.ndarray) -> np.ndarray:
-    """For each line but the first, whether an evaluation or a checkpoint came since the last."""
-    return np.diff(np.searchsorted(log.lines_with(_PAUSES), lines)) > 0
 
 
 def _pooled(seconds: Series, steps: np.ndarray, least: float) -> tuple[Series, float]:
@@ -50,13 +46,13 @@ def by_clock(name: str, clock: Series, tick: float, log: Log | None = None) -> P
     if `log` speaks of an evaluation or a checkpoint during it.
     """
     nothing = Pace(name, Series.of([]), SECONDS)
-    clock = clock.where(np.diff(clock.steps, prepend=np.nan) != 0)
+    clock = clock.where(clock.is_new_step)
     seconds, steps = clock.where(slice(1, None)), np.diff(clock.steps)
     seconds = seconds._replace(values=np.diff(clock.values))
     starts = 1 + np.count_nonzero(seconds.values < -tick)  # each loses up to a tick
     keep = (steps > 0) & (seconds.values >= 0)
     if log is not None and keep.any():
-        keep &= ~follows_a_pause(log, clock.lines)
+        keep &= ~log.follows(PAUSES, clock.lines)[1:]
     seconds, steps = seconds.where(keep), steps[keep]
     if not seconds.values.any():
         return nothing
@@ -87,7 +83,7 @@ def time_stamps(log: Log, figures: Series) -> Series:
 
 def by_time_stamps(log: Log, figures: Series) -> Pace:
     """The pace by the time stamps on the lines of `figures`, from the second of them on."""
-    is_new = (np.diff(figures.steps, prepend=np.nan) != 0) & (np.diff(figures.lines, prepend=0) > 0)
+    is_new = figures.is_new_step & (np.diff(figures.lines, prepend=0) > 0)
     figures = figures.where(is_new & ~np.isnan(figures.steps)).where(slice(1, None))
     period = max(figures.size // _WINDOWS, _WINDOW)
     figures = figures.where(np.arange(figures.size) % period < _WINDOW)

@@ -117,14 +117,11 @@ def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate 
     apart = [other.text() for other in others if _apart(stated, other, STEADIER)]
     if not apart:
         return stated, None, []
-    return (
-        stated,
-        None,
-        [
-            f"took {stated.text()}, but it is {' and '.join(apart)}. Check which of them is the "
-            "pace of steady training, and give that with --run if it is another."
-        ],
+    warning = (
+        f"took {stated.text()}, but it is {' and '.join(apart)}. Check which of them is the "
+        "pace of steady training, and give that with --run if it is another."
     )
+    return stated, None, [warning]
 
 
 def check_sweep(sweep: LoggedSweep) -> tuple[list[tuple[float, float, float, int]], list[str]]:

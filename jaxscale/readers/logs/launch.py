@@ -80,7 +80,7 @@ def transport(log: Log) -> Fact:
         r"NET/OFI Selected [Pp]rovider is (tcp|sockets)\b",
     )
     found = log.words(r"INFO Using network (\w[\w -]{0,30}\w)", r"via NET/(\w[\w -]{0,30})/")
-    return slow.means("socket") or found.means(str(found.value).lower())
+    return slow.means("socket") or found.map(str.lower)
 
 
 def accelerator(log: Log) -> Fact:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -42,6 +43,10 @@ class Fact(NamedTuple):
         """Another value, on the evidence of this fact's line. Unknown if either is."""
         return self._replace(value=value) if self and value is not None else Fact()
 
+    def map(self, convert: Callable[[Any], Any]) -> "Fact":
+        """As `means`, with a function of this fact's value. It is called only if that is known."""
+        return self.means(convert(self.value)) if self else Fact()
+
     def by(self, how: str) -> "Fact":
         """The same fact, with how it was worked out."""
         return self._replace(how=how)
@@ -79,9 +84,18 @@ class Series(NamedTuple):
         """How many figures there are."""
         return len(self.values)
 
+    @property
+    def is_new_step(self) -> np.ndarray:
+        """For each figure, whether its step differs from the previous figure's."""
+        return np.diff(self.steps, prepend=np.nan) != 0
+
     def where(self, keep: np.ndarray | slice) -> "Series":
         """Only the figures that `keep` picks."""
         return Series(self.values[keep], self.steps[keep], self.lines[keep])
+
+    def positive(self) -> "Series":
+        """Only the figures that are finite and above zero."""
+        return self.where((self.values > 1e-30) & (self.values < 1e30))
 
     def last(self) -> Fact:
         """The latest figure."""
@@ -146,6 +160,11 @@ class Run:
     error: float = 0.0
     counter: Series | None = None
 
+    @classmethod
+    def by_clock(cls, pace: Pace, facts: Facts, **fields: Any) -> "Run":
+        """A run whose pace comes from a clock, and so has no warm-up figure to drop."""
+        return cls(pace.series, pace.measure, facts, warm_up=0, pace_name=pace.name, **fields)
+
     @property
     def is_timed(self) -> bool:
         """Whether it has a pace, or something that can stand in for one."""
@@ -208,6 +227,11 @@ class Log:
         offsets = [match.start() for text in texts for match in self.matches(re.escape(text))]
         return np.unique(self.line(np.array(offsets, int)))
 
+    def follows(self, texts: Sequence[str], lines: np.ndarray) -> np.ndarray:
+        """For each of `lines`, whether any of `texts` occurred since the one before it."""
+        seen = np.searchsorted(self.lines_with(texts), lines)
+        return np.diff(seen, prepend=seen[:1]) > 0
+
     def fact(self, value: Any, offset: int) -> Fact:
         """A fact on the line at an offset."""
         return Fact(value, int(self.line(offset)))
@@ -231,11 +255,13 @@ class Log:
         """Each line with its number."""
         return zip(self.numbers.tolist(), self.text.split("\n"), strict=False)
 
-    def matches(self, pattern: str) -> Iterator[re.Match[str]]:
-        """Every match. Patterns are quickest when they start with plain text."""
+    def matches(
+        self, pattern: str, start: int = 0, end: int = sys.maxsize
+    ) -> Iterator[re.Match[str]]:
+        """Every match between two offsets. A pattern with a literal prefix is the quickest."""
         if not self.bloom.may_hold(literal_prefix(pattern)):
             return iter(())
-        return re.finditer(pattern, self.text, re.ASCII)
+        return re.compile(pattern, re.ASCII).finditer(self.text, start, end)
 
     def words(self, *patterns: str) -> Fact:
         """The first group of the first pattern that matches."""
@@ -246,8 +272,12 @@ class Log:
 
     def number(self, *patterns: str) -> Fact:
         """As `words`, for a number."""
-        found = self.words(*patterns)
-        return found and found.means(to_number(found.value))
+        return self.words(*patterns).map(to_number)
+
+    def series_at(self, rows: Sequence[tuple[float, float, int]]) -> Series:
+        """From rows of value, step and offset."""
+        found = Series.of(rows)
+        return found._replace(lines=self.line(found.lines))
 
     def series(self, pattern: str) -> Series:
         """The group `value` of every match, with the group `step` if the pattern has one."""
@@ -256,8 +286,7 @@ class Log:
             (to_number(m["value"]), float((numbered and m["step"]) or "nan"), m.start("value"))
             for m in self.matches(pattern)
         ]
-        found = Series.of(rows)
-        return found._replace(lines=self.line(found.lines))
+        return self.series_at(rows)
 
     def peak_memory(self, kind: str, pattern: str, unit: float) -> Facts:
         """The largest figure that the group `value` of a pattern finds, in bytes."""

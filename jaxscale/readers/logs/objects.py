@@ -20,5 +20,4 @@ def keyed(
         start, end = text.rfind("{", max(at - _LONGEST, 0), at), text.find("}", at, at + _LONGEST)
         if text[at - 1] in "'\"" and 0 <= start < end and (step := find_step(text, start, end + 1)):
             rows.append((parse(match[1]), float(step[1]), at))
-    found = Series.of(rows)
-    return found._replace(lines=log.line(found.lines))
+    return log.series_at(rows)

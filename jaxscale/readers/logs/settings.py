@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from jaxscale.readers.logs.bloom import literal_prefix
 from jaxscale.readers.logs.log import Fact, Log, Series, to_number
 
 # What follows the name in `name ..... 4`, `name: 4`, `name=4`, `"name": "4"` and `--name 4`.
@@ -16,6 +15,7 @@ _VALUE = re.compile(
 )
 _FIGURE = re.compile(r"-?\d[\d,]{0,24}(?:\.\d*)?(?:e[+-]?\d\d?)?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "16": "fp16", "32": "fp32", "float32": "fp32"}
 
 
 class Settings:
@@ -42,7 +42,7 @@ class Settings:
         """As `word`, for a number. True is 1 and false is 0."""
         for found in filter(None, map(self.word, names)):
             if _FIGURE.fullmatch(found.value):
-                return found.means(to_number(found.value))
+                return found.map(to_number)
             if found.value.lower() in _TRUTHS:
                 return found.means(_TRUTHS[found.value.lower()])
         return Fact()
@@ -50,45 +50,36 @@ class Settings:
     def phrase(self, *patterns: str) -> Fact:
         """The first group of the latest match of the first pattern that has one."""
         for pattern in patterns:
-            if not self.log.bloom.may_hold(literal_prefix(pattern)):
-                continue
-            for match in deque(
-                re.compile(pattern, re.ASCII).finditer(self.log.text, 0, self.end), 1
-            ):
+            for match in deque(self.log.matches(pattern, end=self.end), maxlen=1):
                 return self.log.fact(match[1], match.start(1))
         return Fact()
 
     def figure(self, *patterns: str) -> Fact:
         """As `phrase`, for a number."""
-        found = self.phrase(*patterns)
-        return found and found.means(to_number(found.value))
+        return self.phrase(*patterns).map(to_number)
 
     def choice(self, meanings: Mapping[str, Any], *names: str) -> Fact:
         """What a setting's value means, if `meanings` lists it in lower case."""
-        found = self.word(*names)
-        return found and found.means(meanings.get(found.value.lower()))
+        return self.word(*names).map(str.lower).map(meanings.get)
 
     def if_on(self, meaning: Any, *names: str) -> Fact:
         """`meaning`, if any of these switches is on."""
         on = (found for found in map(self.number, names) if found.value == 1)
         return next(on, Fact()).means(meaning)
 
+    def recompute(self, name: str) -> Fact:
+        """`full` or `none`, by a switch for activation checkpointing."""
+        return self.choice({"true": "full", "false": "none"}, name)
+
     def precision(self) -> Fact:
         """The precision of the matrix products, under the names that most frameworks use."""
         for name in ("fp4", "fp8"):
             if found := self.choice(dict.fromkeys(("true", "hybrid", "e4m3", "e2m1"), name), name):
                 return found
-        types = {
-            "bfloat16": "bf16",
-            "float16": "fp16",
-            "16": "fp16",
-            "32": "fp32",
-            "float32": "fp32",
-        }
         named = self.word("precision", "params_dtype", "dtype")
         kind = re.sub(r"^torch\.|-.*", "", str(named.value).lower())
         return (
             self.if_on("bf16", "bf16", "bfloat16_enabled")
             or self.if_on("fp16", "fp16", "fp16_enabled")
-            or named.means(kind if kind in types.values() else types.get(kind))
+            or named.means(kind if kind in _DTYPES.values() else _DTYPES.get(kind))
         )

@@ -30,7 +30,7 @@ class Steady(NamedTuple):
 
 def _once_a_step(pace: Series) -> Series:
     """One figure for a step that every rank logged."""
-    new = np.diff(pace.steps, prepend=np.nan) != 0
+    new = pace.is_new_step
     if new.all():
         return pace
     values = pd.Series(pace.values).groupby(np.cumsum(new)).median().to_numpy()
@@ -71,7 +71,7 @@ def _drift(values: np.ndarray) -> tuple[float, float] | None:
 
 def steady(run: Run) -> Steady | None:
     """The median after warm-up, less stalls. None if the run has no usable figure."""
-    pace = _once_a_step(run.pace.where((run.pace.values > 1e-30) & (run.pace.values < 1e30)))
+    pace = _once_a_step(run.pace.positive())
     pace = pace.where(slice(min(run.warm_up, pace.size - 1), None))
     pace = pace.where(~(pace.steps < run.first_step))
     if not pace.size:

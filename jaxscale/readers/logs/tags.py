@@ -116,7 +116,7 @@ def _devices_by_rates(rates: dict[str, Measure], tags: Tags) -> Fact:
     for (unit, per), each in medians.items():
         count = medians.get((unit, ""), Fact()) / each
         if per == "device" and count and abs(count.value - round(count.value)) < 0.01:
-            return count.means(round(count.value)).by("the job's rate over one device's")
+            return count.map(round).by("the job's rate over one device's")
     return Fact()
 
 
@@ -164,7 +164,7 @@ def run_from_tags(
             t: totals.total_pace(t, tags[t], unit, clock) for t, unit in sums.items() if unit
         }
         clocked[WALL_CLOCK] = totals.step_pace(clock)
-    timed = {tag: s.where((s.values > 1e-30) & (s.values < 1e30)) for tag, s in tags.items()}
+    timed = {tag: series.positive() for tag, series in tags.items()}
     found = {t: m for t in tags if timed[t].size and t not in sums and (m := _measure(t, tags))}
     steps = {tag: measure for tag, measure in found.items() if measure.column == "step_time"}
     rates = {tag: measure for tag, measure in found.items() if tag not in steps}

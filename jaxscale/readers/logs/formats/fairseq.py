@@ -1,8 +1,6 @@
 """fairseq, in its simple, JSON and tqdm styles. `wps` is the tokens of all devices a second."""
 
-import numpy as np
-
-from jaxscale.readers.logs.clock import follows_a_pause
+from jaxscale.readers.logs.clock import PAUSES
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Format, Log, Run, Series
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.measures import TOKENS
@@ -22,11 +20,8 @@ def _figures(log: Log) -> tuple[Series, Series]:
             rf"{rate}({NUMBER}){steps}{NUMBER}{tokens}({NUMBER})[^\n\r]{{0,200}}?{count}({NUMBER})"
         )
         if matches := list(log.matches(pattern)):
-            rates = Series.of([(float(m[1]), float(m[3]), m.start()) for m in matches])
-            rates = rates._replace(lines=log.line(rates.lines))
-            return rates, Series.of([(float(m[2]), 0, 0) for m in matches])._replace(
-                lines=rates.lines
-            )
+            rates = log.series_at([(float(m[1]), float(m[3]), m.start()) for m in matches])
+            return rates, log.series_at([(float(m[2]), float(m[3]), m.start()) for m in matches])
     # Until 2018 the lines had no count of updates.
     return (
         log.series(rf"wps=(?P<value>{NUMBER}), wpb={NUMBER}, bsz={NUMBER}, lr="),
@@ -43,7 +38,7 @@ def _read(log: Log) -> Run:
         "precision": Settings(log, rates).precision(),
     }
     # `wps` is over the wall time since the last line, validation and checkpoints included.
-    unbroken = rates.where(np.append(True, ~follows_a_pause(log, rates.lines))[: rates.size])
+    unbroken = rates.where(~log.follows(PAUSES, rates.lines))
     pace = unbroken if unbroken.size > 2 else rates
     return Run(pace, TOKENS, facts, pace_name="wps", counter=rates)
 

@@ -15,11 +15,11 @@ def _read(log: Log) -> Run:
     batch = (rate * run.pace.last() / 1e3).by("the rate and the step time")
     run.facts |= {
         "devices": settings.number("global_num_gpus") or run.facts["devices"],
-        "global_batch": batch and batch.means(round(batch.value)),
+        "global_batch": batch.map(round),
         "tensor_parallel": settings.number("model_parallel_size", "model parallel with size"),
         "pipeline_parallel": stages.means(max(stages.value, 1)),
         "model_parallel": Fact(),
-        "recompute": settings.choice({"true": "full", "false": "none"}, "checkpoint_activations"),
+        "recompute": settings.recompute("checkpoint_activations"),
         "flash_attention": log.words(r"attention_config \.++ \[+'(flash)").means(1),
         "tied": untied.means(1 - untied.value),
         "framework": Fact(),

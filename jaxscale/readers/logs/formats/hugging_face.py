@@ -71,8 +71,8 @@ def _facts(log: Log, settings: Settings) -> Facts:
     facts = deepspeed.engine_facts(settings) | _batches(log, settings)
     facts |= {
         "params": settings.number("Number of trainable parameters"),
-        "sharding": facts["sharding"] or fsdp.means(_SHARDINGS.get(fsdp.value)),
-        "recompute": settings.choice({"true": "full", "false": "none"}, "gradient_checkpointing")
+        "sharding": facts["sharding"] or fsdp.map(_SHARDINGS.get),
+        "recompute": settings.recompute("gradient_checkpointing")
         or log.words("(Gradient checkpointing enabled)").means("full"),
     }
     return facts | shape(settings) if facts["params"] and "vision_config" not in log.text else facts
@@ -157,13 +157,11 @@ def _summary(log: Log, key: str, after: int) -> Fact:
     return figures.where(figures.lines >= after).last()
 
 
-def _planned(
-    log: Log, settings: Settings, runtime: Fact, pace: Fact, bars: list[progress.Bar]
-) -> Fact:
+def _planned(settings: Settings, runtime: Fact, pace: Fact, bars: list[progress.Bar]) -> Fact:
     """The steps that the summary counts. Its pace has three decimals, so a count is better."""
     counts = [
         settings.number("Total optimization steps"),
-        *(_saved(log, key) for key in ("max_steps", "global_step")),
+        *(_saved(settings.log, key) for key in ("max_steps", "global_step")),
         *(pace.means(bar.total) for bar in bars),
     ]
     exact = (
@@ -181,16 +179,14 @@ def read(log: Log) -> Run:
     rate, pace = (_summary(log, f"train_{unit}_per_second", after) for unit in ("samples", "steps"))
     settings = Settings(log, losses if losses.size else Series.single(rate))
     clock = log.words(rf"train_runtime{IS}({DURATION})")
-    runtime = _summary(log, "train_runtime", after) or (
-        clock and clock.means(to_seconds(clock.value))
-    )
+    runtime = _summary(log, "train_runtime", after) or clock.map(to_seconds)
     facts, bars = _facts(log, settings), progress.bars(log, progress.TQDM, TRAINING)
-    planned = _planned(log, settings, runtime, pace, bars)
+    planned = _planned(settings, runtime, pace, bars)
     bar = next(
         (bar for bar in bars if bar.total == planned.value), progress.NO_BAR if planned else bars[0]
     )
     if not rate:
-        run = unfinished(log, settings, losses, bar, facts)
+        run = unfinished(settings, losses, bar, facts)
     else:
         step = (runtime / planned).by("the runtime over the steps")
         facts |= {"runtime": runtime, "step_time": step, "samples_per_step": step * rate}

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxscale.readers.logs.clock import by_clock, by_time_stamps, time_stamps
 from jaxscale.readers.logs.formats import progress
-from jaxscale.readers.logs.log import Fact, Facts, Log, Run, Series
+from jaxscale.readers.logs.log import Fact, Facts, Run, Series
 from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.measures import SECONDS
@@ -35,8 +35,7 @@ def _by_losses(settings: Settings, losses: Series, facts: Facts) -> Run:
     is_clear = _EPOCH_ROUNDING * per_epoch < 0.5 or epochs > 20 * _EPOCH_ROUNDING
     interval = np.round(epochs * per_epoch) if is_clear else np.nan
     steps = np.arange(losses.size) * (settings.number("logging_steps") or Fact(interval)).value
-    pace = by_time_stamps(settings.log, losses._replace(steps=steps))
-    return Run(pace.series, SECONDS, facts, warm_up=0, pace_name=pace.name)
+    return Run.by_clock(by_time_stamps(settings.log, losses._replace(steps=steps)), facts)
 
 
 def _by_checkpoints(settings: Settings, facts: Facts) -> Run:
@@ -57,15 +56,13 @@ def _by_checkpoints(settings: Settings, facts: Facts) -> Run:
     return run
 
 
-def unfinished(
-    log: Log, settings: Settings, losses: Series, bar: progress.Bar, facts: Facts
-) -> Run:
+def unfinished(settings: Settings, losses: Series, bar: progress.Bar, facts: Facts) -> Run:
     """The run, by the best clock that the log has."""
+    log = settings.log
     if bar.pace.size and (losses.size or facts["global_batch"]):
         return bar._replace(pace=bar.pace.where(slice(bar.pace.size > 1, None))).run(log, facts)
     # When it counts tokens, the Trainer saves the runtime so far with each loss.
     if (running := keyed(log, "train_runtime", "step")).size:
-        pace = by_clock("train_runtime", running, 0.01, log)
-        return Run(pace.series, SECONDS, facts, warm_up=0, pace_name=pace.name)
+        return Run.by_clock(by_clock("train_runtime", running, 0.01, log), facts)
     run = _by_losses(settings, losses, facts)
     return run if run.pace.size else _by_checkpoints(settings, facts)

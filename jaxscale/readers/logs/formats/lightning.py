@@ -1,7 +1,5 @@
 """Lightning's progress bars. Its `metrics.csv` is read as a history, like other tables of steps."""
 
-import numpy as np
-
 from jaxscale.readers.logs.formats import progress
 from jaxscale.readers.logs.log import Format, Log, Pace, Run, Series
 from jaxscale.readers.measures import SECONDS
@@ -19,9 +17,7 @@ def epoch_bar(log: Log) -> progress.Bar:
 
 def _less_redrawn(log: Log, states: Series) -> Series:
     """Less any state that repeats a step after validation, whose time its clock then includes."""
-    repeats = np.diff(states.steps) == 0
-    validations = np.diff(np.searchsorted(log.lines_with(["Validation"]), states.lines))
-    return states.where(np.append(True, ~(repeats & (validations > 0)))[: states.size])
+    return states.where(states.is_new_step | ~log.follows(["Validation"], states.lines))
 
 
 def _read(log: Log) -> Run:

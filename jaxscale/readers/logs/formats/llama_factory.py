@@ -16,11 +16,9 @@ def _read(log: Log) -> Run:
         facts = {"tokens_per_step": tokens.last() / steps}
         return Run(Series.single(clock.last() / steps), SECONDS, facts)
     # An evaluation's line repeats the step at a later time: the next stretch counts from there.
-    pauses = np.where(
-        np.diff(clock.steps, prepend=np.nan) == 0, np.diff(clock.values, prepend=0), 0
-    )
+    pauses = np.where(clock.is_new_step, 0, np.diff(clock.values, prepend=0))
     pace = by_clock("elapsed_time", clock._replace(values=clock.values - np.cumsum(pauses)), 1.0)
-    run = Run(pace.series, SECONDS, warm_up=0, pace_name=pace.name, counter=clock)
+    run = Run.by_clock(pace, {}, counter=clock)
     if tokens.size > 1:
         gained = Fact(float(np.ptp(tokens.values)), int(tokens.lines[0]), "total_tokens")
         run.facts["tokens_per_step"] = gained / float(np.ptp(tokens.steps))

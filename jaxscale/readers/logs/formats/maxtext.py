@@ -1,6 +1,16 @@
 """MaxText."""
 
-from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Facts, Format, Log, Run, product
+from jaxscale.readers.logs.log import (
+    NUMBER,
+    WHOLE,
+    Fact,
+    Facts,
+    Format,
+    Log,
+    Run,
+    product,
+    to_number,
+)
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
 from jaxscale.readers.measures import SECONDS, TOKENS
@@ -27,7 +37,7 @@ def _devices_by_weights(log: Log) -> Fact:
     if len({match[3] for match in matches}) != 1:
         return Fact()
     match = max(matches, key=lambda match: float(match[1]))
-    seconds, rate, total = (float(text.replace(",", "")) for text in match.groups())
+    seconds, rate, total = map(to_number, match.groups())
     if not 1 <= seconds * rate < 1e15 or not (count := round(total / (seconds * rate))):
         return Fact()
     exact = abs(total / count / rate - seconds) < 0.001 and total % (32 * count) == 0
@@ -67,27 +77,23 @@ def _facts(settings: Settings, devices: Fact) -> Facts:
     eight_bits = settings.choice({"fp8": "fp8", "fp8_full": "fp8"}, "quantization")
     remat = settings.word("remat_policy")
     name = settings.word("Config param model_name")
-    return (
-        facts
-        | _shape(settings)
-        | {
-            "devices": devices,
-            "sharding": fsdp.means("fsdp" if fsdp.value > 1 else "none"),
-            "shard_size": shard_size if fsdp.value > 1 else Fact(),
-            "batch_per_device": batch * (replica or 1),
-            "accumulation": settings.number("gradient_accumulation_steps"),
-            "sequence_length": settings.number("max_target_length"),
-            "recompute": remat.means(
-                remat.value if remat.value in ("none", "full") else "selective"
-            ),
-            "flash_attention": settings.choice(
-                {"flash": 1, "cudnn_flash_te": 1, "dot_product": 0}, "attention"
-            ),
-            "precision": eight_bits or settings.precision(),
-            "params": settings.number("number parameters") * 1e9,
-            "model": name if name.value != "default" else Fact(),
-        }
-    )
+    return {
+        **facts,
+        **_shape(settings),
+        "devices": devices,
+        "sharding": fsdp.means("fsdp" if fsdp.value > 1 else "none"),
+        "shard_size": shard_size if fsdp.value > 1 else Fact(),
+        "batch_per_device": batch * (replica or 1),
+        "accumulation": settings.number("gradient_accumulation_steps"),
+        "sequence_length": settings.number("max_target_length"),
+        "recompute": remat.means(remat.value if remat.value in ("none", "full") else "selective"),
+        "flash_attention": settings.choice(
+            {"flash": 1, "cudnn_flash_te": 1, "dot_product": 0}, "attention"
+        ),
+        "precision": eight_bits or settings.precision(),
+        "params": settings.number("number parameters") * 1e9,
+        "model": name if name.value != "default" else Fact(),
+    }
 
 
 def _read(log: Log) -> Run:

@@ -49,10 +49,8 @@ def _sharding(settings: Settings) -> Fact:
     if fsdp := settings.if_on("fsdp", "use_custom_fsdp", "use_megatron_fsdp"):
         return settings.choice(_STRATEGIES, "data_parallel_sharding_strategy") or fsdp
     plain = settings.choice({"true": "zero1", "false": "none"}, "use_distributed_optimizer")
-    by_name = settings.log.words(r'name"?: "?((?:mcore_)?distributed_(?:fused_adam|optim))').means(
-        "zero1"
-    )
-    return settings.if_on("fsdp", "use_torch_fsdp2", "fsdp") or plain or by_name
+    by_name = settings.log.words(r'name"?: "?((?:mcore_)?distributed_(?:fused_adam|optim))')
+    return settings.if_on("fsdp", "use_torch_fsdp2", "fsdp") or plain or by_name.means("zero1")
 
 
 def _shape(settings: Settings) -> Facts:
@@ -80,23 +78,21 @@ def core_facts(settings: Settings) -> Facts:
     each_stage = (
         settings.number("num_layers_per_virtual_pipeline_stage") * facts["pipeline_parallel"]
     )
-    return (
-        facts
-        | _shape(settings)
-        | {
-            "virtual_stages": facts["virtual_stages"] or settings.number("num_layers") / each_stage,
-            "sharding": _sharding(settings),
-            "precision": settings.precision(),
-            "recompute": settings.if_on("full", "checkpoint_activations")
-            or settings.choice(
-                _RECOMPUTE, "recompute_granularity", "activations_checkpoint_granularity"
-            ),
-            "flash_attention": settings.choice({"unfused": 0, "local": 0}, "attention_backend")
-            or settings.choice({"transformer_engine": 1}, "transformer_impl")
-            or settings.if_on(1, "transformer_engine")
-            or settings.number("use_flash_attn"),
-        }
-    )
+    return {
+        **facts,
+        **_shape(settings),
+        "virtual_stages": facts["virtual_stages"] or settings.number("num_layers") / each_stage,
+        "sharding": _sharding(settings),
+        "precision": settings.precision(),
+        "recompute": settings.if_on("full", "checkpoint_activations")
+        or settings.choice(
+            _RECOMPUTE, "recompute_granularity", "activations_checkpoint_granularity"
+        ),
+        "flash_attention": settings.choice({"unfused": 0, "local": 0}, "attention_backend")
+        or settings.choice({"transformer_engine": 1}, "transformer_impl")
+        or settings.if_on(1, "transformer_engine")
+        or settings.number("use_flash_attn"),
+    }
 
 
 def _params(log: Log, facts: Facts, settings: Settings) -> Fact:
@@ -162,19 +158,12 @@ def read(log: Log, pace: Series | None = None) -> Run:
     }
     if fork := settings.if_on("megatron-deepspeed", "deepspeed", "zero_enabled"):
         facts |= {"framework": fork, "sharding": engine["sharding"]}
+    facts |= _memory(log)
     rates = log.series(rf"samples(?:/sec| per second): (?P<value>{NUMBER}) \|")
-    others = [
-        Pace(
-            "its samples a second", rates.where(np.isin(rates.lines, pace.lines[1:])), SAMPLES, 0.01
-        )
-    ]
+    rates = rates.where(np.isin(rates.lines, pace.lines[1:]))
+    others = [Pace("its samples a second", rates, SAMPLES, 0.01)]
     return Run(
-        pace,
-        measure,
-        facts | _memory(log),
-        others=others,
-        pace_name="its time per iteration",
-        counter=counter,
+        pace, measure, facts, others=others, pace_name="its time per iteration", counter=counter
     )
 
 

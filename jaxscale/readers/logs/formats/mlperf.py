@@ -109,16 +109,11 @@ def _read(log: Log) -> Run:
     work, in_tokens = _work(log, events)
     facts = _layout(events)
     facts |= {"time_to_train": stop.means(seconds), "model": _text(events, "submission_benchmark")}
-    run = Run(
-        Series.single(stop.means(work.value / seconds)),
-        TOKENS if in_tokens else SAMPLES,
-        facts,
-        warm_up=0,
-    )
-    run.pace_name = "the time to train"
+    rate, measure = stop.means(work.value / seconds), TOKENS if in_tokens else SAMPLES
+    run = Run(Series.single(rate), measure, facts, warm_up=0, pace_name="the time to train")
     evaluating = _evaluations(events, start.value, stop.value)
     without = Series.single(stop.means(work.value) / (seconds - evaluating))
-    run.others.append(Pace("the time outside evaluations", without, run.measure))
+    run.others.append(Pace("the time outside evaluations", without, measure))
     if str(status).lower() != "success":
         run.warnings.append(
             f"the status of run_stop is {str(status)[:40]}, so the rate is of the part that ran."

@@ -14,8 +14,7 @@ _ROUNDING = 0.005
 
 def _figures(log: Log, name: str) -> Series:
     matches = log.matches(rf"{_STEP}{name}: ({NUMBER})([KMBT]?) ")
-    found = Series.of([(float(m[2]) * _SUFFIXES[m[3]], float(m[1]), m.start()) for m in matches])
-    return found._replace(lines=log.line(found.lines))
+    return log.series_at([(float(m[2]) * _SUFFIXES[m[3]], float(m[1]), m.start()) for m in matches])
 
 
 def _facts(log: Log, settings: Settings) -> Facts:
@@ -26,26 +25,24 @@ def _facts(log: Log, settings: Settings) -> Facts:
     }
     scatters = log.words(r"tp_mode=<TensorParallelLinearMode\.(\w+)")
     count = log.words(rf"Total number of parameters: ({NUMBER}[KMBT]) ")
-    return (
-        shape(settings)
-        | degrees
-        | {
-            "devices": settings.number("dp")
-            * degrees["tensor_parallel"]
-            * product(degrees["pipeline_parallel"], degrees["context_parallel"]),
-            "expert_parallel": settings.number("expert_parallel_size"),
-            "batch_per_device": settings.number("mbs", "micro_batch_size"),
-            "accumulation": settings.number("grad_accum", "batch_accumulation_per_replica"),
-            "global_batch": log.number(r"grad_accum: [^\n]{0,200}?global_batch_size: (\d{1,12}) "),
-            "sequence_length": settings.number("sequence_length"),
-            "sharding": settings.choice({"0": "none", "1": "zero1"}, "zero_stage"),
-            "recompute": settings.choice({"true": "full", "false": "none"}, "recompute_layer"),
-            "sequence_parallel": scatters.means(int(scatters.value == "REDUCE_SCATTER")),
-            "precision": settings.precision(),
-            "params": count and count.means(float(count.value[:-1]) * _SUFFIXES[count.value[-1]]),
-            **log.peak_memory("reserved", rf"Peak reserved: (?P<value>{NUMBER})MiB", 2**20),
-        }
-    )
+    return {
+        **shape(settings),
+        **degrees,
+        "devices": settings.number("dp")
+        * degrees["tensor_parallel"]
+        * product(degrees["pipeline_parallel"], degrees["context_parallel"]),
+        "expert_parallel": settings.number("expert_parallel_size"),
+        "batch_per_device": settings.number("mbs", "micro_batch_size"),
+        "accumulation": settings.number("grad_accum", "batch_accumulation_per_replica"),
+        "global_batch": log.number(r"grad_accum: [^\n]{0,200}?global_batch_size: (\d{1,12}) "),
+        "sequence_length": settings.number("sequence_length"),
+        "sharding": settings.choice({"0": "none", "1": "zero1"}, "zero_stage"),
+        "recompute": settings.recompute("recompute_layer"),
+        "sequence_parallel": scatters.means(int(scatters.value == "REDUCE_SCATTER")),
+        "precision": settings.precision(),
+        "params": count.map(lambda text: float(text[:-1]) * _SUFFIXES[text[-1]]),
+        **log.peak_memory("reserved", rf"Peak reserved: (?P<value>{NUMBER})MiB", 2**20),
+    }
 
 
 def _read(log: Log) -> Run:

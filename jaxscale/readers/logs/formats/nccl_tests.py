@@ -180,16 +180,12 @@ def _sweep(block: _Block) -> LoggedSweep:
         2 / (2 - most) + 1e-6
     ):
         sweep.facts["devices"] = Fact(count, best.line or None, "busbw / algbw, which is 2(n-1)/n")
-    device = block.accelerator
-    sweep.facts |= {
-        "transport": block.network,
-        "accelerator": device.means(str(device.value).strip()),
-    }
+    sweep.facts |= {"transport": block.network, "accelerator": block.accelerator.map(str.strip)}
     return sweep
 
 
-def _all_reduces(name: str, blocks: list[_Block]) -> list[_Block]:
-    if found := [block for block in blocks if not _why_not(block)]:
+def _all_reduces(name: str, blocks: list[_Block]) -> list[LoggedSweep]:
+    if found := [_sweep(block) for block in blocks if not _why_not(block)]:
         return found
     others = " and ".join(list(dict.fromkeys(map(_why_not, blocks)))[:5])
     raise InputError(
@@ -200,9 +196,7 @@ def _all_reduces(name: str, blocks: list[_Block]) -> list[_Block]:
 
 def _read(log: Log) -> list[LoggedSweep]:
     blocks = _blocks(log)
-    if not blocks:
-        return []
-    return [_sweep(block) for block in _all_reduces(log.name, blocks)]
+    return _all_reduces(log.name, blocks) if blocks else []
 
 
 def is_report(document: Any) -> bool:
@@ -248,7 +242,7 @@ def read_report(name: str, document: dict[str, Any]) -> list[LoggedSweep]:
             raise ValueError
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise InputError(f"{name}: a damaged nccl-tests report. Give its printed output.") from None
-    return [_sweep(block) for block in _all_reduces(name, [block])]
+    return _all_reduces(name, [block])
 
 
 FORMAT = Format(

@@ -52,7 +52,7 @@ def _batches_a_step(log: Log) -> Fact:
         values=np.diff(counts.steps) / np.diff(counts.values)
     )
     ratio = ratios.median().by("the bar's batches over global_step")
-    return ratio.means(round(ratio.value)) if 1.5 < ratio.value < 1e6 else Fact()
+    return ratio.map(round) if 1.5 < ratio.value < 1e6 else Fact()
 
 
 def _groups(settings: Settings) -> Facts:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run, Series
+from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run
 from jaxscale.readers.measures import SAMPLES, TOKENS
 
 _STEP = (
@@ -17,7 +17,7 @@ def _read(log: Log) -> Run:
     steps = [
         m for m in log.matches(_STEP) if not re.search("(?i)eval|valid", log.before(m.start()))
     ]
-    pace = Series.of([(float(m[4] or m[2]), np.nan, log.line(m.start())) for m in steps])
+    pace = log.series_at([(float(m[4] or m[2]), np.nan, m.start()) for m in steps])
     times = pace._replace(values=np.array([float(match[1]) for match in steps]))
     waits = log.series(rf"reader_cost: (?P<value>{NUMBER})")
     facts = {
@@ -29,7 +29,7 @@ def _read(log: Log) -> Run:
         return Run(pace, TOKENS._replace(per="device"), facts)
     batch = pace._replace(values=times.values * pace.values).median().by("ips times batch_cost")
     if batch.value < 1e9 and abs(batch.value - round(batch.value)) < 0.02 * batch.value:
-        facts["batch_per_device"] = batch.means(round(batch.value))
+        facts["batch_per_device"] = batch.map(round)
         facts["accumulation"] = Fact(1, how="the log does not say")
     return Run(pace, SAMPLES._replace(per="device"), facts)
 

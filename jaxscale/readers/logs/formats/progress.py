@@ -56,8 +56,7 @@ NO_BAR = Bar(np.nan, Series.of([]), Series.of([]), 0.0)
 
 
 def _bar(log: Log, total: str, states: list[re.Match[str]]) -> Bar:
-    clock = Series.of([(to_seconds(m["clock"]), float(m["step"]), m.start()) for m in states])
-    clock = clock._replace(lines=log.line(clock.lines))
+    clock = log.series_at([(to_seconds(m["clock"]), float(m["step"]), m.start()) for m in states])
     rates = np.array([float(m["rate"] or 0) for m in states])
     powers = np.array([1.0 if (m["unit"] or "").startswith("s/") else -1.0 for m in states])
     stated = rates > 1e-9
@@ -71,8 +70,7 @@ def _states(log: Log, pattern: str) -> list[re.Match[str]]:
     if len(log.text) < _STRETCHES * _STRETCH:
         return list(log.matches(pattern))
     ends = np.linspace(_STRETCH, len(log.text), _STRETCHES).astype(int).tolist()
-    find = re.compile(pattern, re.ASCII).finditer
-    found = [match for end in ends for match in find(log.text, end - _STRETCH, end)]
+    found = [match for end in ends for match in log.matches(pattern, end - _STRETCH, end)]
     return found if len(found) > _STRETCHES else list(log.matches(pattern))
 
 

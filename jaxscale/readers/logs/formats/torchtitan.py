@@ -90,7 +90,7 @@ def _read(log: Log) -> Run:
     facts |= _shape(settings) | _batches(settings, facts.get("pipeline_parallel", Fact()))
     facts |= log.peak_memory("reserved", rf" memory: ++(?P<value>{NUMBER})GiB", 2**30)
     facts |= {
-        "recompute": applied.means(str(applied.value).lower())
+        "recompute": applied.map(str.lower)
         if applied or "RECOMPUTE" in log.text
         else sharded.means("none"),
         "precision": eight_bits.means("fp8")

@@ -19,9 +19,7 @@ def _read(log: Log) -> Run:
         "tensor_parallel": settings.number("tensor_parallel_dim"),
         "context_parallel": settings.number("context_parallel_dim"),
         "sharding": log.words(r"(FSDP) is enabled").means("fsdp"),
-        "recompute": settings.choice(
-            {"true": "full", "false": "none"}, "enable_activation_checkpointing"
-        ),
+        "recompute": settings.recompute("enable_activation_checkpointing"),
         "precision": settings.precision(),
     }
     by_bar = bar.run(log, facts)
