@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from pytest import approx
 from jaxscale.core.errors import InputError
 from jaxscale.readers import read, read_frame, require_devices
 from jaxscale.readers.counts import counts_in_path
-from jaxscale.readers.logs import excerpt
+from jaxscale.readers.logs import excerpt, formats, recognition
 from tests.readers import samples
 from tests.readers.samples import TRAINING
 
@@ -61,6 +63,44 @@ def test_a_log_cut_anywhere_near_its_end_is_never_misread(name, write):
         if name == "MLPerf":  # its rate is then that of the epochs that were finished
             expected = {pace: 8080 if end < len(text) - 1 else 8000}
         assert read(write(text[:end])).runs[pace][0] == approx(expected[pace], rel=0.011)
+
+
+@pytest.mark.parametrize(
+    ("taken", "other"),
+    [
+        ("Megatron-LM", "DeepSpeed"),
+        ("Hugging Face Trainer", "DeepSpeed"),
+        ("MaxText", "MLPerf"),
+        ("MLPerf", "DLLogger"),
+        ("MLPerf", "Hugging Face Trainer"),
+        ("DLLogger", "PaddleClas"),
+        ("timm", "Lightning"),
+        ("DeepSpeed", "Lightning"),
+    ],
+)
+def test_of_two_formats_in_one_log_the_higher_priority_is_taken(taken, other, write):
+    for first, second in ((taken, other), (other, taken)):
+        result = read(write(TRAINING[first][0] + "\n" + TRAINING[second][0]), devices=16)
+        assert result.files[0]["format"] == taken
+
+
+NEW_FORMAT = """
+from jaxscale.readers.logs.log import NUMBER, Format, Run
+from jaxscale.readers.measures import SECONDS
+
+FORMAT = Format(
+    "Made-up", ("a lap took",), lambda log: Run(log.series(rf"took (?P<value>{NUMBER})"), SECONDS)
+)
+"""
+
+
+def test_a_new_format_is_one_file(write, monkeypatch, request):
+    write(NEW_FORMAT, "more/made_up.py")
+    monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(Path("more").resolve())])
+    request.addfinalizer(lambda: sys.modules.pop(f"{formats.__name__}.made_up"))
+    monkeypatch.setattr(recognition, "FORMATS", formats.find_formats())
+    result = read(write("a lap took 2.5 s\n" * 9), devices=8)
+    assert (result.files[0]["format"], result.runs["step_time"][0]) == ("Made-up", 2.5)
 
 
 def test_facts_name_their_lines(write):

@@ -311,6 +311,8 @@ class Format(NamedTuple):
         progress: plain text that shows that a run got going, where the marks do not.
         opens_last: whether the settings are printed before the opening, and not after it.
         collective: whether it gives sweeps, which a job may run before it trains.
+        priority: of the training formats that find timings in one log, the highest is taken.
+            A fork's is above its origin's.
     """
 
     name: str
@@ -323,3 +325,4 @@ class Format(NamedTuple):
     progress: tuple[str, ...] = ()
     opens_last: bool = False
     collective: bool = False
+    priority: int = 0

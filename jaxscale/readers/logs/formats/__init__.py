@@ -1,15 +1,16 @@
-"""The log formats. A new one is a file here and its name below."""
+"""The log formats. Each module here has a `FORMAT`, unless its name starts with an underscore."""
 
+import pkgutil
 from importlib import import_module
 
 from jaxscale.readers.logs.log import Format
 
-# The first that finds timings wins, so a fork comes before its origin. DeepSpeed's timer sees only
-# part of a step, so it yields to the framework around it, and a progress bar is the last resort.
-_MODULES = (
-    "gpt_neox", "megatron_bridge", "megatron", "torchtitan", "maxtext", "nanotron", "mlperf",
-    "dllogger", "nemo", "llama_factory", "axolotl", "hugging_face", "litgpt", "torchtune",
-    "fairseq", "mmengine", "horovod", "tf_cnn_benchmarks", "modded_nanogpt", "nanogpt", "timm",
-    "paddle", "deepspeed", "lightning", "nccl_tests", "osu",
-)  # fmt: skip
-FORMATS: tuple[Format, ...] = tuple(import_module(f"{__name__}.{name}").FORMAT for name in _MODULES)
+
+def find_formats() -> list[Format]:
+    """Every format, in the order that they are tried: by priority, then by module name."""
+    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
+    formats = [import_module(f"{__name__}.{name}").FORMAT for name in names if name[0] != "_"]
+    return sorted(formats, key=lambda format: -format.priority)
+
+
+FORMATS = find_formats()

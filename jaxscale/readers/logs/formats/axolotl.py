@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxscale.readers.logs.formats import hugging_face, progress
+from jaxscale.readers.logs import progress
+from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.formats.hugging_face import IS
 from jaxscale.readers.logs.log import NUMBER, STEADIER, Fact, Log, Pace, Run
 from jaxscale.readers.measures import SECONDS, TOKENS
@@ -46,4 +47,5 @@ FORMAT = hugging_face.FORMAT._replace(
     name="Axolotl",
     read=_read,
     signs=("[axolotl.", "train_per_sec_per_gpu'", "'tokens_per_second_per_gpu'", "'memory/max_"),
+    priority=hugging_face.FORMAT.priority + 1,
 )

@@ -36,5 +36,10 @@ def _read(log: Log) -> Run:
 
 
 FORMAT = Format(
-    "DeepSpeed", ("SamplesPerSec=",), _read, r"DeepSpeed info: version", framework="deepspeed"
+    "DeepSpeed",
+    ("SamplesPerSec=",),
+    _read,
+    r"DeepSpeed info: version",
+    framework="deepspeed",
+    priority=-10,  # its timer sees only part of a step, so the framework around it goes first
 )

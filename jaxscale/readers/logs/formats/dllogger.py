@@ -83,5 +83,9 @@ def _read(log: Log) -> Run:
 
 
 FORMAT = Format(
-    "DLLogger", ('DLLL {"', "DLL 201", "DLL 202", "DLL 203"), _read, start=r'world_size"? ?: ?\d+'
+    "DLLogger",
+    ('DLLL {"', "DLL 201", "DLL 202", "DLL 203"),
+    _read,
+    start=r'world_size"? ?: ?\d+',
+    priority=30,  # NeMo may log through it
 )

@@ -35,4 +35,5 @@ FORMAT = Format(
     start=r"-{20} arguments -{20}\n",
     framework="gpt-neox",
     signs=("approx flops per GPU", "pipe_parallel_size ...", "NeoXArgs."),
+    priority=megatron.FORMAT.priority + 1,
 )

@@ -7,10 +7,10 @@ however long the evaluations took. So the summary yields to the bar, or else to 
 import numpy as np
 
 from jaxscale.core.columns import DEGREES
-from jaxscale.readers.logs import launch
+from jaxscale.readers.logs import launch, progress
 from jaxscale.readers.logs.clock import DURATION, to_seconds
-from jaxscale.readers.logs.formats import deepspeed, progress
-from jaxscale.readers.logs.formats.hugging_face_unfinished import START, epoch_steps, unfinished
+from jaxscale.readers.logs.formats import deepspeed
+from jaxscale.readers.logs.formats._hugging_face_unfinished import START, epoch_steps, unfinished
 from jaxscale.readers.logs.log import (
     NUMBER,
     STEADIER,
@@ -219,4 +219,5 @@ FORMAT = Format(
     context=("'eval_runtime'",),
     framework="hugging-face",
     progress=("train_samples_per_second", "{'loss': "),
+    priority=10,  # over whatever the script around it prints
 )

@@ -1,6 +1,6 @@
 """Lightning's progress bars. Its `metrics.csv` is read as a history, like other tables of steps."""
 
-from jaxscale.readers.logs.formats import progress
+from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.log import Format, Log, Pace, Run, Series
 from jaxscale.readers.measures import SECONDS
 
@@ -42,4 +42,5 @@ FORMAT = Format(
     START,
     framework="lightning",
     signs=("%|", "it [", " • "),
+    priority=-20,  # a progress bar is the last resort
 )

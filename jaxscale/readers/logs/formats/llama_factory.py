@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxscale.readers.logs.clock import DURATION, by_clock, to_seconds
+from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.log import Fact, Format, Log, Run, Series
 from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.measures import SECONDS
@@ -35,4 +36,10 @@ def _read(log: Log) -> Run:
     return run
 
 
-FORMAT = Format("LLaMA-Factory", ('"current_steps"',), _read, framework="hugging-face")
+FORMAT = Format(
+    "LLaMA-Factory",
+    ('"current_steps"',),
+    _read,
+    framework="hugging-face",
+    priority=hugging_face.FORMAT.priority + 1,
+)

@@ -117,4 +117,5 @@ FORMAT = Format(
     context=("Num_devices: ",),
     framework="maxtext",
     opens_last=True,
+    priority=50,  # its steps are a better pace than MLPerf's time to train
 )

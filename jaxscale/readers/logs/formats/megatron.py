@@ -174,4 +174,5 @@ FORMAT = Format(
     start=r"using world size: \d+(?:[\w ,:-]{0,300}size: \d+)?",
     context=("using world size: ", "max reserved: "),
     framework="megatron",
+    priority=50,  # its steps are a better pace than MLPerf's time to train
 )

@@ -35,4 +35,5 @@ FORMAT = Format(
     start=_SUMMARY,
     framework="megatron",
     signs=("Non-Default Values vs Megatron", "s GPU utilization: ", 'per iteration (ms)":'),
+    priority=megatron.FORMAT.priority + 1,
 )

@@ -127,4 +127,5 @@ FORMAT = Format(
     _read,
     start='"run_start"',
     progress=tuple(f'"{key}"' for key in _PROGRESS_KEYS),
+    priority=40,  # over the lines of the framework that it wraps
 )

@@ -75,4 +75,5 @@ FORMAT = Format(
     r"mbs: \d+ \| grad_accum: \d+",
     framework="nanotron",
     opens_last=True,
+    priority=50,  # its steps are a better pace than MLPerf's time to train
 )

@@ -105,4 +105,5 @@ FORMAT = Format(
     signs=("train_step_timing", "reduced_train_loss=", "[NeMo "),
     progress=("train_step_timing in s=", "train_step_timing in s:", "reduced_train_loss="),
     opens_last=True,
+    priority=20,  # its log may also hold another trainer's lines
 )

@@ -113,4 +113,5 @@ FORMAT = Format(
     start=_MESH + r"[^\n]{0,300}?\d(?:\]|\n)",
     context=("device mesh with",),
     framework="torchtitan",
+    priority=50,  # its steps are a better pace than MLPerf's time to train
 )

@@ -1,6 +1,6 @@
 """torchtune: the lines of its disk or standard-output logger, and its progress bar."""
 
-from jaxscale.readers.logs.formats import progress
+from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.log import NUMBER, Format, Log, Run
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.measures import TOKENS

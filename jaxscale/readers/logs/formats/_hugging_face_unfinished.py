@@ -5,8 +5,8 @@ from datetime import datetime
 
 import numpy as np
 
+from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.clock import by_clock, by_time_stamps, time_stamps
-from jaxscale.readers.logs.formats import progress
 from jaxscale.readers.logs.log import Fact, Facts, Run, Series
 from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
