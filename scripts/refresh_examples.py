@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxscale.analysis.document import FORMAT
 from jaxscale.core import storage
-from jaxscale.report.charts import efficiency, figures, throughput
+from jaxscale.report.charts import figures, scaling
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = {
@@ -39,7 +39,7 @@ def main(root=ROOT):
     with_output(readme, "")  # a README without markers stops this before anything is replaced
     printed = {name: fit(root, name) for name in EXAMPLES}
     document = storage.read_document(root / f"fits/{IN_README}.json", FORMAT)
-    chart = figures.encode(document, [throughput, efficiency], "png")
+    chart = figures.encode(document, [scaling.throughput, scaling.efficiency], "png")
     storage.write_atomically(root / "docs/example.png", chart)
     storage.write_atomically(root / "README.md", with_output(readme, printed[IN_README]))
 

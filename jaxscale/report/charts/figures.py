@@ -4,11 +4,11 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from importlib import import_module
-from types import ModuleType
+from operator import itemgetter
 from typing import Any
 
 import matplotlib.style
@@ -16,27 +16,50 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxscale.core.errors import JaxscaleError
-from jaxscale.report.charts import style
+from jaxscale.report.charts import (
+    breakdown,
+    critical_batch,
+    plan,
+    recorded,
+    scaling,
+    schedule,
+    style,
+    sweeps,
+)
 from jaxscale.report.charts.style import Document
+from jaxscale.report.transformer_text import breakdowns
 
-# Each name is a module of this package with `applies(document)` and `draw(document, ax)`.
-# The first that applies is the main chart.
-CHARTS = {
-    "jaxscale.fit": [
-        "throughput",
-        "efficiency",
-        "step_shares",
-        "ranks",
-        "causes",
-        "allreduce",
-        "time_parts",
-        "memory_parts",
-    ],
-    "jaxscale.estimate": ["time_parts", "memory_parts"],
-    "jaxscale.bench": ["allreduce", "allreduce_time", "other_collectives"],
-    "jaxscale.critical_batch": ["steps", "samples"],
-    "jaxscale.schedule": ["learning_rate"],
-    "jaxscale.plan": ["frontier", "upgrades", "time_parts", "memory_parts"],
+# A chart draws a document on some axes. Its docstring describes it to a screen reader.
+Chart = Callable[[Document, Axes], None]
+# Charts, each with a test of whether a document has its data.
+Charts = Mapping[Chart, Callable[[Document], object]]
+
+_CURVE = itemgetter("curve")
+_BREAKDOWNS: Charts = {breakdown.time_parts: breakdowns, breakdown.memory_parts: breakdowns}
+# By the document's format. The first that has data is the main chart.
+CHARTS: dict[str, Charts] = {
+    "jaxscale.fit": {
+        scaling.throughput: _CURVE,
+        scaling.efficiency: _CURVE,
+        scaling.step_shares: _CURVE,
+        recorded.ranks: recorded.has_ranks,
+        recorded.causes: recorded.has_causes,
+        sweeps.allreduce: sweeps.has_allreduce,
+        **_BREAKDOWNS,
+    },
+    "jaxscale.estimate": _BREAKDOWNS,
+    "jaxscale.bench": {
+        sweeps.allreduce: sweeps.has_allreduce,
+        sweeps.allreduce_time: sweeps.has_allreduce,
+        sweeps.other_collectives: sweeps.has_others,
+    },
+    "jaxscale.critical_batch": {critical_batch.steps: _CURVE, critical_batch.samples: _CURVE},
+    "jaxscale.schedule": {schedule.learning_rate: _CURVE},
+    "jaxscale.plan": {
+        plan.frontier: itemgetter("frontier"),
+        plan.upgrades: itemgetter("sensitivities"),
+        **_BREAKDOWNS,
+    },
 }
 
 _PANEL = (5.0, 4.2)  # inches: a phone shows one panel at about its printed size
@@ -59,21 +82,20 @@ _UNDATED: dict[str, dict[str, Any]] = {
 }
 
 
-def charts_of(document: Document) -> list[ModuleType]:
+def charts_of(document: Document) -> list[Chart]:
     """The charts that the document has data for."""
-    modules = (import_module(f"{__package__}.{name}") for name in CHARTS[document["format"]])
-    return [chart for chart in modules if chart.applies(document)]
+    return [chart for chart, has_data in CHARTS[document["format"]].items() if has_data(document)]
 
 
-def _some_charts(document: Document) -> list[ModuleType]:
+def _some_charts(document: Document) -> list[Chart]:
     charts = charts_of(document)
     if not charts:
         raise JaxscaleError("this result has nothing to draw. Measure more, or leave out --plot.")
     return charts
 
 
-def _panel(chart: ModuleType, document: Document, ax: Axes, legend_below: bool) -> Axes:
-    chart.draw(document, ax)
+def _panel(chart: Chart, document: Document, ax: Axes, legend_below: bool) -> Axes:
+    chart(document, ax)
     ax.spines[["top", "right"]].set_visible(False)
     labels = ax.get_legend_handles_labels()[1]
     if labels:
@@ -102,7 +124,7 @@ def draw_main(document: Document, ax: Axes | None) -> Axes:
     return _panel(chart, document, new(layout="constrained").subplots(), legend_below=True)
 
 
-def sheet(document: Document, charts: Sequence[ModuleType]) -> Figure:
+def sheet(document: Document, charts: Sequence[Chart]) -> Figure:
     """One figure with a panel for each of `charts`."""
     columns = 2 if len(charts) == 4 else min(len(charts), 3)
     rows = -(-len(charts) // columns)
@@ -119,7 +141,7 @@ def own_style(salt: str = "jaxscale") -> Iterator[None]:
         yield
 
 
-def encode(document: Document, charts: Sequence[ModuleType], kind: str) -> bytes:
+def encode(document: Document, charts: Sequence[Chart], kind: str) -> bytes:
     """The figure of `charts`, as a PNG, SVG or PDF file."""
     file = io.BytesIO()
     with own_style(charts[0].__name__), warnings.catch_warnings():
@@ -134,8 +156,8 @@ def sheet_bytes(document: Document, kind: str) -> bytes:
     return encode(document, _some_charts(document), kind)
 
 
-def inline_svg(document: Document, chart: ModuleType) -> str:
-    """One chart as an element for an HTML page, described by its module's docstring."""
+def inline_svg(document: Document, chart: Chart) -> str:
+    """One chart as an element for an HTML page, described by its docstring."""
     svg = encode(document, [chart], "svg").decode()
     box, body = re.split(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg, maxsplit=1)[1:]
     # Every figure names its groups alike, and its style sheet would reach the whole page.

@@ -1,4 +1,4 @@
-"""Cost against time for the plans that no other beats on both, with the pick and the limits."""
+"""A plan's alternatives and upgrades."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,9 @@ from matplotlib.axes import Axes
 from jaxscale.core.units import format_duration, format_number, plural
 from jaxscale.report.abridge import shortened, thinned
 from jaxscale.report.charts import style
-from jaxscale.report.charts.style import Document
+from jaxscale.report.charts.style import Document, column
 
 _FAR = 4  # a limit this many times beyond every plan would squeeze them into a corner
-
-
-def applies(document: Document) -> bool:
-    return bool(document["frontier"])
 
 
 def _points(options: Sequence[Document], end: str = "value") -> np.ndarray:
@@ -47,7 +43,8 @@ def _options(options: Sequence[Document], ax: Axes) -> list[np.ndarray]:
     return [np.array([times, low]), np.array([times, high])]
 
 
-def draw(document: Document, ax: Axes) -> None:
+def frontier(document: Document, ax: Axes) -> None:
+    """Cost against time for the plans that no other beats on both, with the pick and the limits."""
     shown = _pick(document["best"], ax) + _options(thinned(document["frontier"], 200), ax)
     times, costs = map(list, np.hstack(shown))
     deadline, budget = (document["request"][key] for key in ("deadline", "budget"))
@@ -64,3 +61,17 @@ def draw(document: Document, ax: Axes) -> None:
     title = "Cost against time, with 90% intervals"
     currency = document["request"].get("currency") or "the price's currency"
     style.titles(ax, title, "time to train", f"cost ({currency})")
+
+
+def upgrades(document: Document, ax: Axes) -> None:
+    """The share of time and cost that each upgrade saves, with its 90% interval."""
+    rows = document["sensitivities"]
+    changes = [row["change"] for row in rows]
+    saved, most, least = (-100 * column(changes, end) for end in ("value", "low", "high"))
+    ax.barh(range(len(rows)), saved, 0.72, color=style.SKY)
+    ax.hlines(range(len(rows)), least, most, color=style.INK)
+    style.bar_labels(
+        ax, [row["factor"].replace("_node", "-node").replace("_", " ") for row in rows]
+    )
+    ax.locator_params(axis="x", nbins=5)
+    style.titles(ax, "What 10% better saves", "time and cost saved (%)")

@@ -1,4 +1,4 @@
-"""The learning rate at each step, with the base rate and the end of the warmup."""
+"""A learning-rate schedule."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,11 +7,8 @@ from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
 
 
-def applies(document: Document) -> bool:
-    return bool(document["curve"])
-
-
-def draw(document: Document, ax: Axes) -> None:
+def learning_rate(document: Document, ax: Axes) -> None:
+    """The learning rate at each step, with the base rate and the end of the warmup."""
     steps, rates = (column(document["curve"], key) for key in ("step", "learning_rate"))
     base, warmup = document["base_lr"], document["warmup_steps"]
     peak = f"{document['rule']} rule: {document['learning_rate']:.3g}"

@@ -1,4 +1,4 @@
-"""Steps to the target against global batch: the runs, the fit, and the critical batch."""
+"""What it takes to reach a target, against the global batch."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,11 +9,7 @@ from jaxscale.report.charts.style import Document, column
 from jaxscale.report.text import describe
 
 
-def applies(document: Document) -> bool:
-    return bool(document["curve"])
-
-
-def against_batch(document: Document, ax: Axes, power: int) -> None:
+def _against_batch(document: Document, ax: Axes, power: int) -> None:
     """Draw steps times the batch to `power`: 0 for steps, and 1 for samples."""
     runs, curve = thinned(document["runs"], style.MOST_POINTS), document["curve"]
     at, batch = column(runs, "global_batch"), column(curve, "global_batch")
@@ -40,6 +36,13 @@ def _mark_critical(critical: Document, ax: Axes, batch: np.ndarray) -> None:
     ax.axvspan(*ends, color=style.GREEN, alpha=0.1, linewidth=0)
 
 
-def draw(document: Document, ax: Axes) -> None:
-    against_batch(document, ax, power=0)
+def steps(document: Document, ax: Axes) -> None:
+    """Steps to the target against global batch: the runs, the fit, and the critical batch."""
+    _against_batch(document, ax, power=0)
     style.titles(ax, "Steps to the target", "global batch (samples)", "steps")
+
+
+def samples(document: Document, ax: Axes) -> None:
+    """Samples to the target against global batch: what a larger batch costs in compute."""
+    _against_batch(document, ax, power=1)
+    style.titles(ax, "Samples to the target", "global batch (samples)", "samples")
