@@ -1,12 +1,9 @@
 """A comparison's document in words and table cells, shared by the terminal and the page."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from jaxscale.core.units import format_bandwidth, format_duration, format_number
-from jaxscale.report.text import describe, percent
-
-Document = Mapping[str, Any]
+from jaxscale.report.text import Cells, Document, describe, percent, without_interval
 
 _SHOW: dict[str, Callable[[float], str]] = {
     "bytes/s": format_bandwidth,
@@ -27,12 +24,12 @@ def _signed(share: float) -> str:
     return f"{round(100 * share):+,}%" if abs(share) >= 0.0995 else f"{round(share, 3) + 0:+.1%}"
 
 
-def cells(document: Document) -> tuple[list[str], list[list[str]]]:
+def cells(document: Document) -> Cells:
     """Headers, and a row for each difference."""
     rows = []
     for row in document["differences"]:
         show = _SHOW.get(row["unit"], format_number)
-        figures = [describe({**row[side], "low": None}, show) for side in "ab"]
+        figures = [without_interval(row[side], show) for side in "ab"]
         note = "*" if row["extrapolated"] else ""
         rows.append(
             [row["name"] + note, *figures, describe(row["change"], _signed), row["verdict"]]

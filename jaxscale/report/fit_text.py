@@ -1,13 +1,9 @@
 """A fit's document in words and table cells, shared by the terminal and the page."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
-from jaxscale.report.text import describe, percent
-
-Document = Mapping[str, Any]
-Cells = tuple[list[str], list[list[str]]]
+from jaxscale.report.text import Cells, Document, describe, percent
 
 PART_NAMES = {
     "compute": "compute",
@@ -20,7 +16,7 @@ PART_NAMES = {
 }
 
 
-def serial_fraction(document: Document) -> str:
+def _serial_fraction(document: Document) -> str:
     """The serial fraction and its ceiling, with what qualifies them."""
     law = document["amdahl"]
     if document["serial_fraction"]["value"] is None:
@@ -36,7 +32,7 @@ def serial_fraction(document: Document) -> str:
     return f"{text} {law['note'] or ''}".strip()
 
 
-def bandwidth(document: Document) -> str:
+def _bandwidth(document: Document) -> str:
     """Effective bandwidth inside and between nodes, and by layout where it varies."""
     inside, across = (describe(found, format_bandwidth) for found in document["bandwidth"].values())
     note = document["bandwidth_note"]
@@ -55,13 +51,29 @@ def bandwidth(document: Document) -> str:
     return text + "."
 
 
-def time_split(document: Document) -> str:
+def _time_split(document: Document) -> str:
     """Where the largest run's step goes."""
     last = document["measured"][-1]
     shares = sorted(last["shares"].items(), key=lambda part: -part[1])
     named = [f"{PART_NAMES[part]} {share:.0%}" for part, share in shares if share >= 0.015]
     step = f" ({format_duration(last['step_time'])})" if last["step_time"] else ""
     return f"At {plural(last['devices'], 'device')}{step}, about: {', '.join(named)}."
+
+
+def figures(document: Document, with_step: bool = True) -> list[tuple[str, str]]:
+    """The serial fraction, the bandwidth and the parts of a step, each under its label."""
+    found = [("Serial fraction", _serial_fraction(document)), ("Bandwidth", _bandwidth(document))]
+    return [*found, ("Step time", _time_split(document))] if with_step else found
+
+
+def rate(row: Document) -> str:
+    """A prediction's throughput, with its unit."""
+    return f"{format_number(row['throughput'])} {row['unit']}"
+
+
+def interval(row: Document) -> str:
+    """The two ends of a prediction's throughput."""
+    return f"{format_number(row['low'])} to {format_number(row['high'])}"
 
 
 def self_check(document: Document) -> str | None:
@@ -103,9 +115,7 @@ def prediction_cells(rows: Sequence[Document], level: float = 0.9) -> Cells:
         "global batch": _batch,
         "batch x accum": lambda row: f"{row['batch_per_device']:g} x {row['accumulation']:g}",
         f"predicted {rows[0]['unit']}": lambda row: format_number(row["throughput"]),
-        f"{100 * level:g}% interval": lambda row: (
-            f"{format_number(row['low'])} to {format_number(row['high'])}"
-        ),
+        f"{100 * level:g}% interval": interval,
         "efficiency": lambda row: f"{row['efficiency']:.0%}",
         "MFU": lambda row: f"{row['mfu']:.0%}",
     }
@@ -126,3 +136,14 @@ def closing_notes(document: Document) -> list[tuple[str, str]]:
         "Assumed": document["assumptions"] and "; ".join(document["assumptions"]) + ".",
     }
     return [(label, text) for label, text in notes.items() if text]
+
+
+def lost_time(run: Document) -> dict[str, Document]:
+    """A recorded run's causes of lost time by name, largest first."""
+    known = [(name.replace("_", " "), cause) for name, cause in run["causes"].items() if cause]
+    return dict(sorted(known, key=lambda pair: -pair[1]["time"]))
+
+
+def latest_first(run: Document) -> list[Document]:
+    """A recorded run's slow rank, then those that wait least, since the others wait for them."""
+    return sorted(run["ranks"], key=lambda r: (r["rank"] != run["slow_rank"], r["wait_time"] or 0))

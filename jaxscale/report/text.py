@@ -5,6 +5,9 @@ from typing import Any
 
 from jaxscale.core.units import format_number
 
+Document = Mapping[str, Any]
+Cells = tuple[list[str], list[list[str]]]  # a table's headers and rows
+
 
 def printable(text: object) -> str:
     r"""`text` with control characters spelled out, so that a terminal shows and never obeys them.
@@ -24,7 +27,7 @@ def percent(share: float) -> str:
     return f"{100 * share:.0f}%" if abs(share) >= 0.0995 else f"{100 * share:.2g}%"
 
 
-def describe(estimate: Mapping[str, Any], show: Callable[[float], str] = format_number) -> str:
+def describe(estimate: Document, show: Callable[[float], str] = format_number) -> str:
     """An Estimate, as it stands in a JSON document, in words."""
     value, low, high, status = (estimate[key] for key in ("value", "low", "high", "status"))
     if value is None:
@@ -37,3 +40,8 @@ def describe(estimate: Mapping[str, Any], show: Callable[[float], str] = format_
     elif low is not None and show(low) != show(high):
         notes.append(f"{show(low)} to {show(high)}")
     return show(value) + (f" ({'; '.join(notes)})" if notes else "")
+
+
+def without_interval(estimate: Document, show: Callable[[float], str] = format_number) -> str:
+    """As `describe`, with only the value or the bound."""
+    return describe({**estimate, "low": None}, show)

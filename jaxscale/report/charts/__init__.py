@@ -1,11 +1,11 @@
 """Charts of a result's JSON document. Matplotlib loads only when one is drawn."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxscale.core import storage
 from jaxscale.core.errors import InputError
+from jaxscale.report.text import Document
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,14 +24,14 @@ def check_path(path: storage.PathLike) -> str:
     return kind
 
 
-def draw(document: Mapping[str, Any], ax: "Axes | None" = None) -> "Axes":
+def draw(document: Document, ax: "Axes | None" = None) -> "Axes":
     """Draw the document's main chart, on `ax` or on a new figure."""
     from jaxscale.report.charts import figures
 
     return figures.draw_main(document, ax)
 
 
-def save(document: Mapping[str, Any], path: storage.PathLike) -> None:
+def save(document: Document, path: storage.PathLike) -> None:
     """Write all of the document's charts as one figure."""
     kind = check_path(path)
     from jaxscale.report.charts import figures

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from jaxscale.report.abridge import thinned
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
-from jaxscale.report.text import describe
+from jaxscale.report.text import without_interval
 
 
 def _against_batch(document: Document, ax: Axes, power: int) -> None:
@@ -30,7 +30,7 @@ def _mark_critical(critical: Document, ax: Axes, batch: np.ndarray) -> None:
     """A line at the value or the bound, and a shade over where else it may lie."""
     if critical["value"] is None:
         return
-    bound = describe({**critical, "low": None})
+    bound = without_interval(critical)
     ax.axvline(critical["value"], linestyle=":", color=style.GREEN, label=f"critical: {bound}")
     ends = critical["low"] or batch.min() / 100, critical["high"] or batch.max() * 100
     ax.axvspan(*ends, color=style.GREEN, alpha=0.1, linewidth=0)

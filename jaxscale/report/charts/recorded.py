@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from jaxscale.core.units import format_duration, plural
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
+from jaxscale.report.fit_text import latest_first, lost_time
 
 _MOST_RANKS = 16
 _PARTS = {
@@ -21,9 +22,8 @@ def has_ranks(document: Document) -> bool:
 
 
 def _shown(run: Document) -> list[Document]:
-    """The ranks that wait least, since the others wait for them, and some that wait most."""
-    ranks = sorted(run["ranks"], key=lambda r: (r["rank"] != run["slow_rank"], r["wait_time"] or 0))
-    half = _MOST_RANKS // 2
+    """The ranks that wait least, and some that wait most."""
+    ranks, half = latest_first(run), _MOST_RANKS // 2
     return sorted(ranks[:half] + ranks[half:][-half:], key=lambda rank: rank["rank"])
 
 
@@ -51,9 +51,8 @@ def has_causes(document: Document) -> bool:
 def causes(document: Document, ax: Axes) -> None:
     """The largest recorded run's step, split into ideal compute and each cause of lost time."""
     run = document["diagnosis"]["runs"][0]
-    lost = {name.replace("_", " "): cause["time"] for name, cause in run["causes"].items() if cause}
-    times = {"ideal compute": run["ideal_step_time"]}
-    times |= sorted(lost.items(), key=lambda pair: -pair[1])
+    lost = {name: cause["time"] for name, cause in lost_time(run).items()}
+    times = {"ideal compute": run["ideal_step_time"], **lost}
     scale, unit = style.time_unit(run["step_time"])
     colours = [style.BLUE] + [style.RED] * len(lost)
     bars = ax.barh(range(len(times)), [t / scale for t in times.values()], 0.72, color=colours)

@@ -1,7 +1,7 @@
 """Colours, axes and labels that the charts share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from jaxscale.core.units import format_duration
 from jaxscale.report.abridge import shortened
+from jaxscale.report.text import Document
 
-Document = Mapping[str, Any]
 Which = Literal["x", "y"]
 
 # Okabe and Ito's palette, which stays distinct in the common kinds of colour blindness.

@@ -1,11 +1,11 @@
 """What a page is made of. The templates escape every string but the charts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxscale.report.abridge import shortened, thinned
+from jaxscale.report.text import Document
 
-Document = Mapping[str, Any]
 MOST_ROWS = 1000
 _MOST_NOTES = 30
 

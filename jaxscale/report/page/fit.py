@@ -1,6 +1,6 @@
 """The page of a fit."""
 
-from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
+from jaxscale.core.units import format_bandwidth, format_duration, plural
 from jaxscale.report import fit_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks, rows
@@ -16,10 +16,9 @@ def _verdict(document: Document) -> str:
 
 def _forecast(document: Document) -> str:
     row = max(document["predictions"], key=lambda row: row["devices"])
-    middle, low, high = (format_number(row[key]) for key in ("throughput", "low", "high"))
     return (
-        f"On {plural(row['devices'], 'device')}, expect {middle} {row['unit']} at "
-        f"{row['efficiency']:.0%} efficiency, with a 90% interval of {low} to {high}."
+        f"On {plural(row['devices'], 'device')}, expect {fit_text.rate(row)} at "
+        f"{row['efficiency']:.0%} efficiency, with a 90% interval of {fit_text.interval(row)}."
     )
 
 
@@ -45,7 +44,6 @@ def _answer(document: Document) -> list[str]:
 
 def _stop(row: Document) -> dict[str, str]:
     """One position of the slider. The page's script only copies these texts."""
-    middle, low, high = (format_number(row[key]) for key in ("throughput", "low", "high"))
     least, most = (row["efficiency"] * row[end] / row["throughput"] for end in ("low", "high"))
     layout = [plural(row["nodes"], "node")]
     if row["global_batch"] is not None:
@@ -54,8 +52,8 @@ def _stop(row: Document) -> dict[str, str]:
     return {
         "devices": plural(row["devices"], "device"),
         "layout": ", ".join(layout),
-        "throughput": f"{middle} {row['unit']}",
-        "interval": f"{low} to {high}",
+        "throughput": fit_text.rate(row),
+        "interval": fit_text.interval(row),
         "efficiency": f"{row['efficiency']:.0%} ({least:.0%} to {most:.0%})",
     }
 
@@ -86,11 +84,7 @@ def figures(document: Document) -> Section:
     """The fitted figures, and the predictions beside the measurements."""
     facts, tables = [], []
     if document["job"] is not None:
-        facts = [
-            ("Serial fraction", fit_text.serial_fraction(document)),
-            ("Bandwidth", fit_text.bandwidth(document)),
-            ("Step time", fit_text.time_split(document)),
-        ]
+        facts = fit_text.figures(document)
         predicted = fit_text.prediction_cells(thinned(document["predictions"], 40))
         measured = fit_text.measured_cells(thinned(document["measured"], 12))
         tables = [

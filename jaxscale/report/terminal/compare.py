@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from jaxscale.report import comparison_text
-from jaxscale.report.comparison_text import Document
 from jaxscale.report.terminal.parts import labelled, line, table
+from jaxscale.report.text import Document
 
 
 def layout(document: Document) -> Iterator[RenderableType]:

@@ -1,12 +1,13 @@
 """Where the step time of recorded runs goes, for the terminal."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from rich.console import RenderableType
 
 from jaxscale.core.units import format_duration, format_number, plural
+from jaxscale.report.fit_text import latest_first, lost_time
 from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.text import Document
 
 BAR_WIDTH = 20
 MOST_RANKS = 8
@@ -18,7 +19,7 @@ RANK_TIMES = {
 }
 
 
-def layout(diagnosis: Mapping[str, Any]) -> Iterator[RenderableType]:
+def layout(diagnosis: Document) -> Iterator[RenderableType]:
     """The main run's gap to ideal scaling, and its ranks."""
     if not diagnosis["runs"]:
         return
@@ -40,22 +41,19 @@ def layout(diagnosis: Mapping[str, Any]) -> Iterator[RenderableType]:
         yield line(run["note"], "dim")
 
 
-def _cause_rows(run: Mapping[str, Any]) -> Iterator[list[str]]:
+def _cause_rows(run: Document) -> Iterator[list[str]]:
     def row(name: str, time: float, mended: str) -> list[str]:
         share = time / run["step_time"]
         return [name, "#" * round(BAR_WIDTH * share), format_duration(time), f"{share:.0%}", mended]
 
     if run["ideal_step_time"] is not None:
         yield row("ideal compute", run["ideal_step_time"], "")
-    known = [(name, cause) for name, cause in run["causes"].items() if cause]
-    for name, cause in sorted(known, key=lambda pair: -pair[1]["time"]):
-        yield row(name.replace("_", " "), cause["time"], f"{cause['speedup']:.2f}x")
+    for name, cause in lost_time(run).items():
+        yield row(name, cause["time"], f"{cause['speedup']:.2f}x")
 
 
-def _ranks(run: Mapping[str, Any]) -> Iterator[RenderableType]:
-    """The ranks that wait least, since the others wait for them."""
-    ranks = run["ranks"]
-    latest = sorted(ranks, key=lambda r: (r["rank"] != run["slow_rank"], r["wait_time"]))
+def _ranks(run: Document) -> Iterator[RenderableType]:
+    ranks = latest_first(run)
     rows = [
         [
             f"{rank['rank']}{' (slow)' if rank['rank'] == run['slow_rank'] else ''}",
@@ -63,7 +61,7 @@ def _ranks(run: Mapping[str, Any]) -> Iterator[RenderableType]:
             "-" if rank["samples"] is None else format_number(rank["samples"]),
             *("-" if rank[k] is None else format_duration(rank[k]) for k in RANK_TIMES.values()),
         ]
-        for rank in sorted(latest[:MOST_RANKS], key=lambda rank: rank["rank"])
+        for rank in sorted(ranks[:MOST_RANKS], key=lambda rank: rank["rank"])
     ]
     yield table(["rank", "host", "samples", *RANK_TIMES], rows, left=2)
     if len(ranks) > MOST_RANKS:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.table import Table
 
-from jaxscale.core.units import format_bandwidth, format_number
+from jaxscale.core.units import format_bandwidth
 from jaxscale.report import fit_text, transformer_text
-from jaxscale.report.fit_text import Document
+from jaxscale.report.abridge import thinned
 from jaxscale.report.terminal import collectives, diagnosis, transformer
 from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.text import describe, percent
+from jaxscale.report.text import Document, percent, without_interval
 
 _MOST_ROWS = 7
 
@@ -21,19 +21,10 @@ def predictions_table(rows: Sequence[Document], level: float = 0.9) -> Table:
 
 
 def _training(document: Document) -> Iterator[RenderableType]:
-    figures = [
-        ("Serial fraction", fit_text.serial_fraction(document)),
-        ("Bandwidth", fit_text.bandwidth(document)),
-    ]
     # Where ranks were recorded, their measured split follows, and is better than the model's.
     recorded = document["diagnosis"] and document["diagnosis"]["runs"][0]["ideal_step_time"]
-    if not recorded and not document["doubts"]:
-        figures.append(("Step time", fit_text.time_split(document)))
-    yield labelled(figures)
-    measured, total = document["measured"], len(document["runs"])
-    if len(measured) > _MOST_ROWS:
-        last = len(measured) - 1
-        measured = [measured[round(k * last / (_MOST_ROWS - 1))] for k in range(_MOST_ROWS)]
+    yield labelled(fit_text.figures(document, with_step=not recorded and not document["doubts"]))
+    measured, total = thinned(document["measured"], _MOST_ROWS), len(document["runs"])
     yield line()
     yield table(*fit_text.measured_cells(measured))
     if total > len(measured):
@@ -94,13 +85,9 @@ def summary_layout(document: Document) -> Iterator[RenderableType]:
     for name, fit in document["fits"].items():
         largest = max(fit["predictions"], key=lambda row: row["devices"], default=None)
         serial, across = fit["serial_fraction"], fit["bandwidth"]["inter_node"]
-        cells = [
-            describe({**serial, "low": None}, percent),
-            describe({**across, "low": None}, format_bandwidth),
-        ]
+        cells = [without_interval(serial, percent), without_interval(across, format_bandwidth)]
         if largest is not None:
-            middle, low, high = (format_number(largest[k]) for k in ("throughput", "low", "high"))
-            cells += [f"{largest['devices']:,}", f"{middle} {largest['unit']}", f"{low} to {high}"]
+            cells += [f"{largest['devices']:,}", fit_text.rate(largest), fit_text.interval(largest)]
         rows.append([name, *cells])
     headers = ["group", "serial", "between nodes", "devices", "predicted", "90% interval"]
     yield table(headers, rows, left=1)

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from jaxscale.report.plan_text import Document
 from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.text import Document
 
 # Each figure's heading, and how it is written.
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {

@@ -1,6 +1,6 @@
 """The terminal layout of `jaxscale read`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -13,7 +13,7 @@ from jaxscale.core.units import (
     format_number,
 )
 from jaxscale.report.terminal.parts import line, table
-from jaxscale.report.text import percent
+from jaxscale.report.text import Document, percent
 
 _MOST_ROWS = 40
 _MOST_FILES = 20
@@ -42,8 +42,6 @@ _RUN_HEADERS = {
     "stall_share": "stalls",
 }
 
-Row = Mapping[str, Any]
-
 
 def _show(name: str, value: Any) -> str:
     if value is None or isinstance(value, str):
@@ -51,7 +49,7 @@ def _show(name: str, value: Any) -> str:
     return _SHOW.get(name, format_number)(value)
 
 
-def _account(file: Row) -> Iterator[RenderableType]:
+def _account(file: Document) -> Iterator[RenderableType]:
     yield line(f"{file['source']}: {file['format']}", "bold")
     rows = [
         (
@@ -67,13 +65,13 @@ def _account(file: Row) -> Iterator[RenderableType]:
     yield line()
 
 
-def _cell(run: Row, name: str) -> str:
+def _cell(run: Document, name: str) -> str:
     if name in ("throughput", "step_time") and run.get("status") == "oom":
         return "OOM"
     return _show(name, run.get(name))
 
 
-def _runs(runs: Sequence[Row]) -> RenderableType:
+def _runs(runs: Sequence[Document]) -> RenderableType:
     def tells(name: str) -> bool:
         usual = (None, 1) if name.endswith("_parallel") else (None,)
         return any(run.get(name) not in usual for run in runs)
@@ -85,8 +83,8 @@ def _runs(runs: Sequence[Row]) -> RenderableType:
     return table([_RUN_HEADERS[name] for name in names], rows, left=int("group" in names))
 
 
-def _sweeps(collectives: Sequence[Row]) -> list[tuple[str, ...]]:
-    sweeps: dict[tuple[Any, ...], list[Row]] = {}
+def _sweeps(collectives: Sequence[Document]) -> list[tuple[str, ...]]:
+    sweeps: dict[tuple[Any, ...], list[Document]] = {}
     for row in collectives:
         sweeps.setdefault((row["source"], row["devices"], row["nodes"]), []).append(row)
     summaries = []
@@ -103,7 +101,7 @@ def _more(count: int, most: int, noun: str) -> Iterator[RenderableType]:
         yield line(f"... and {count - most:,} more {noun}, which --json lists.", "dim")
 
 
-def layout(document: Row) -> Iterator[RenderableType]:
+def layout(document: Document) -> Iterator[RenderableType]:
     """Each file's facts with their lines, then the runs and the all-reduce sweeps."""
     files, runs, sweeps = document["files"], document["runs"], _sweeps(document["collectives"])
     for file in files[:_MOST_FILES]:
