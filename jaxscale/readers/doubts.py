@@ -1,9 +1,6 @@
 """Sentences for input that can be read in two ways."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from jaxscale.core.tables import Doubt
+from jaxscale.core.tables import Doubt
 
 _SENTENCES = {
     "whole_job": "{column} was read as the whole job's. If it is one device's, {remedy}.",
@@ -18,6 +15,6 @@ _SENTENCES = {
 }
 
 
-def sentence(doubt: "Doubt") -> str:
+def sentence(doubt: Doubt) -> str:
     """The reading that was taken, the other one, and what settles it."""
     return f"{doubt.source}: {_SENTENCES[doubt.code].format(**doubt._asdict())}"

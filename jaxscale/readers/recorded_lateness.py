@@ -11,12 +11,12 @@ import numpy as np
 
 CAUSES = ("data", "imbalance", "slow", "jitter")
 MENDS = {"data": {"data"}, "imbalance": {"imbalance"}, "straggler": {"slow", "jitter"}}
-# A rank is steadily slow if it trails in this share of the steps or in every spell, and by this
+# A rank is steadily slow if it trails in this share of the steps or in every window, and by this
 # many standard errors.
 STEADY_SHARE = 0.8
 STEADY_ERRORS = 3.0
-# What shows in each of this many spells of a run persists. Chance does that once in 32 runs.
-SPELLS = 5
+# What shows in each of this many windows of a run persists. Chance does that once in 32 runs.
+WINDOWS = 5
 
 
 def lateness(data: np.ndarray, compute: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
@@ -27,10 +27,10 @@ def lateness(data: np.ndarray, compute: np.ndarray, samples: np.ndarray) -> dict
     return dict(zip(CAUSES, (data, imbalance, slow, rest - rest.mean(axis=0)), strict=True))
 
 
-def _by_spell(values: np.ndarray) -> np.ndarray:
-    """The mean over each spell of steps, along a new first axis."""
-    spells = np.array_split(values, min(SPELLS, values.shape[-1]), axis=-1)
-    return np.array([spell.mean(axis=-1) for spell in spells])
+def _by_window(values: np.ndarray) -> np.ndarray:
+    """The mean over each window of steps, along a new first axis."""
+    windows = np.array_split(values, min(WINDOWS, values.shape[-1]), axis=-1)
+    return np.array([window.mean(axis=-1) for window in windows])
 
 
 def _imbalance(compute: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ def _steady_slowness(compute: np.ndarray) -> np.ndarray:
     typical = compute[quicker].mean(axis=0) - means[quicker].mean() + means[quicker[-1]]
     behind = compute - typical
     offset = behind.mean(axis=1)
-    persists = ((behind > 0).mean(axis=1) >= STEADY_SHARE) | (_by_spell(behind) > 0).all(axis=0)
+    persists = ((behind > 0).mean(axis=1) >= STEADY_SHARE) | (_by_window(behind) > 0).all(axis=0)
     steady = persists & (offset * math.sqrt(steps - 1) > STEADY_ERRORS * behind.std(axis=1))
     # Rare long delays on top of a small steady one belong to jitter.
     offset = np.minimum(offset, 1.5 * np.median(behind, axis=1)).clip(0)
@@ -93,11 +93,11 @@ def costs(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def persistence(compute: np.ndarray, jitter: np.ndarray) -> dict[str, np.ndarray]:
     """What holds throughout the run: a shared host's noise comes and goes, and a fault stays.
 
-    `lasting_jitter` is the calmest spell's delay from jitter, as a share of the whole run's. The
-    other two are a rank's compute time in its quickest spell and in its slowest.
+    `lasting_jitter` is the calmest window's delay from jitter, as a share of the whole run's. The
+    other two are a rank's compute time in its quickest window and in its slowest.
     """
-    delay, times = jitter.max(axis=0), _by_spell(compute)
-    lasting = _by_spell(delay).min() / delay.mean() if delay.mean() > 0 else 1.0
+    delay, times = jitter.max(axis=0), _by_window(compute)
+    lasting = _by_window(delay).min() / delay.mean() if delay.mean() > 0 else 1.0
     return {
         "lasting_jitter": np.full(len(compute), lasting),
         "least_compute_time": times.min(axis=0),

@@ -2,7 +2,8 @@
 
 A run's `pace` is the figure that its framework states. Its `others` are whatever else in the log
 measures the same thing. One of those replaces the stated figure if the two are further apart than
-its `overrules` allows, or if the stated figure is rounded too coarsely. Every disagreement is told.
+its `overrules` allows, or if the stated figure is rounded too coarsely. Any disagreement gets a
+warning.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxscale.core.units import format_number
-from jaxscale.readers.logs.log import STEADIER, Fact, LoggedSweep, Pace, Run, Series
+from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, LoggedSweep, Pace, Run, Series
 from jaxscale.readers.logs.steady import Steady, steady
 from jaxscale.readers.measures import SECONDS
 
@@ -90,8 +91,8 @@ def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate 
     """The stated rate, the rate that replaces it if any does, and what deserves a warning."""
     others = _others(run, known)
     if (figure := steady(run)) is None:
-        stand_ins = (o for o in others if o.pace.overrules <= STEADIER and o.pace.error < _ROUGH)
-        return None, next(stand_ins, None), []
+        fallbacks = (o for o in others if o.pace.overrules <= RATE_TOLERANCE)
+        return None, next((o for o in fallbacks if o.pace.error < _ROUGH), None), []
     stated = _rate(Pace(run.pace_name, run.pace, run.measure, run.error), figure, known)
     # Some counters count micro-batches and not optimiser steps.
     micro_steps = known["accumulation"].value
@@ -103,7 +104,9 @@ def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate 
         and not (
             other.pace.is_counted
             and micro_steps > 1
-            and not _differ(other.value / micro_steps, stated.value, STEADIER, other.pace.error)
+            and not _differ(
+                other.value / micro_steps, stated.value, RATE_TOLERANCE, other.pace.error
+            )
         )
     ]
     for other in others:
@@ -114,7 +117,7 @@ def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate 
         else:
             continue
         return stated, other, [f"took {other.text()}. The {stated.text()} {why}."]
-    apart = [other.text() for other in others if _apart(stated, other, STEADIER)]
+    apart = [other.text() for other in others if _apart(stated, other, RATE_TOLERANCE)]
     if not apart:
         return stated, None, []
     warning = (
@@ -132,7 +135,7 @@ def check_sweep(sweep: LoggedSweep) -> tuple[list[tuple[float, float, float, int
     size, time = sweep.rows[best][:2]
     speed, rounding = sweep.bandwidths[best], sweep.bandwidth_rounding
     if speed * _ROUGH < rounding or not _differ(
-        time, size / speed, STEADIER, rounding / speed + 1e-6 / time
+        time, size / speed, RATE_TOLERANCE, rounding / speed + 1e-6 / time
     ):
         return sweep.rows, []
     rows = [

@@ -15,7 +15,8 @@ from jaxscale.readers.measures import Measure
 # Neither matches at the very end of the text, where a log may have been cut in mid-number.
 NUMBER = r"\d{1,20}+(?:\.\d{0,30}+)?+(?:[eE][+-]?\d{1,3}+)?+(?![\d.]|\Z)"
 WHOLE = r"\d{1,18}+(?:,\d{3}){0,5}+(?!\d|,\d|,?\Z)"
-STEADIER = 1.035  # rates within this factor agree; as `Pace.overrules`, any disagreement
+# Rates within this factor agree. A pace whose `overrules` is this wins every disagreement.
+RATE_TOLERANCE = 1.035
 
 
 class Fact(NamedTuple):
@@ -167,9 +168,9 @@ class Run:
 
     @property
     def is_timed(self) -> bool:
-        """Whether it has a pace, or something that can stand in for one."""
-        stand_ins = (other for other in self.others if other.overrules <= STEADIER)
-        return bool(self.pace.size or any(other.series.size for other in stand_ins))
+        """Whether it has a pace, or another measure to fall back on."""
+        fallbacks = (other for other in self.others if other.overrules <= RATE_TOLERANCE)
+        return bool(self.pace.size or any(other.series.size for other in fallbacks))
 
 
 @dataclass

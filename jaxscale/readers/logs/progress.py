@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxscale.readers.logs.clock import DURATION, by_clock, to_seconds
-from jaxscale.readers.logs.log import NUMBER, STEADIER, Facts, Log, Run, Series
+from jaxscale.readers.logs.log import NUMBER, RATE_TOLERANCE, Facts, Log, Run, Series
 from jaxscale.readers.measures import SECONDS
 
 _STRETCHES, _STRETCH = 100, 5000  # how many, and their characters
@@ -34,7 +34,7 @@ class Bar(NamedTuple):
     def run(self, log: Log, facts: Facts) -> Run:
         """A run at the bar's stated rate, which yields to the bar's own clock."""
         clock = by_clock("the bar's clock", self.clock.where(self.clock.steps > 0), 1.0, log)
-        others = [clock._replace(overrules=STEADIER)]
+        others = [clock._replace(overrules=RATE_TOLERANCE)]
         rates = self.pace.values
         is_unsettled = rates.size and (
             rates.max() > 1.05 * rates.min() or self.pace.steps.max() < 10

@@ -44,7 +44,7 @@ def _failed(run: Run, log: Log, line: int) -> Run:
 
 
 def _got_going(run: Run, least: int) -> bool:
-    """Whether a run has `least` steady figures, or a figure that is no single step's."""
+    """Whether a run has `least` steady figures, or a summary of the whole run."""
     if not run.warm_up:
         return run.is_timed
     figure = steady(run)
@@ -73,7 +73,7 @@ def _is_timed(items: Items) -> bool:
 
 
 def _candidates(log: Log) -> Iterator[Format]:
-    """The formats whose timings a log may hold. Then, if it ran out of memory, whose opening."""
+    """The formats whose marks a log holds; after an OOM, also those whose opening it holds."""
     formats = [format for format in FORMATS if not format.signs or log.holds(*format.signs)]
     marked = [format for format in formats if log.holds(*format.marks)]
     yield from marked

@@ -12,7 +12,7 @@ from jaxscale.core.units import byte_scale
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
 from jaxscale.readers.logs import totals
-from jaxscale.readers.logs.log import STEADIER, Fact, Facts, Pace, Run
+from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, Facts, Pace, Run
 from jaxscale.readers.logs.totals import WALL_CLOCK, Tags
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import choose_one, flag, listing
@@ -145,7 +145,7 @@ def _checking(pace: Pace, other: Pace) -> Pace:
     alike = pace.measure.unit == other.measure.unit is not None and not pace.measure.per
     is_share = alike and _typical(other) > _HALF * _typical(pace)
     if is_summary or is_share:
-        return other._replace(overrules=STEADIER)
+        return other._replace(overrules=RATE_TOLERANCE)
     return other._replace(is_counted=True)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.formats.hugging_face import IS
-from jaxscale.readers.logs.log import NUMBER, STEADIER, Fact, Log, Pace, Run
+from jaxscale.readers.logs.log import NUMBER, RATE_TOLERANCE, Fact, Log, Pace, Run
 from jaxscale.readers.measures import SECONDS, TOKENS
 
 
@@ -30,7 +30,7 @@ def _read(log: Log) -> Run:
     if run.measure != SECONDS or not rates.values.any():
         return run
     # Some versions print the whole job's rate under this name, which the totals then show.
-    by_bar = Pace(run.pace_name, run.pace, SECONDS, run.error, STEADIER)
+    by_bar = Pace(run.pace_name, run.pace, SECONDS, run.error, RATE_TOLERANCE)
     steps = next((other for other in run.others if other.series.size), by_bar)
     facts = run.facts | {"tokens_per_step": _tokens_a_step(log), "step_time": steps.series.median()}
     measure, name = TOKENS._replace(per="device"), "its tokens a second per GPU"

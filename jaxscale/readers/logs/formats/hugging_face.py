@@ -13,7 +13,7 @@ from jaxscale.readers.logs.formats import deepspeed
 from jaxscale.readers.logs.formats._hugging_face_unfinished import START, epoch_steps, unfinished
 from jaxscale.readers.logs.log import (
     NUMBER,
-    STEADIER,
+    RATE_TOLERANCE,
     Fact,
     Facts,
     Format,
@@ -144,7 +144,7 @@ def _recount(
     name = f"the {steps:,.0f} steps that ran in {seconds:,.0f} s of training"
     step = Series.single(runtime.means(seconds) / steps)
     run.facts["global_step"] = counted
-    run.others.append(Pace(name, step, SECONDS, error, STEADIER))
+    run.others.append(Pace(name, step, SECONDS, error, RATE_TOLERANCE))
     if runtime.value < 60:
         run.warnings.append(
             f"its rate includes start-up, and the run took only {runtime.value:.0f} s. "
