@@ -109,7 +109,8 @@ def test_dark_mode_knows_the_charts_colours():
 
 
 @pytest.mark.parametrize("name", ["readme", "two rows", "slower", "collectives", "plan"])
-def test_the_answer_is_three_sentences(result, name):
+def test_the_answer_is_three_sentences(result, name, monkeypatch):
+    monkeypatch.setattr(page.blocks, "charts", lambda _: [])  # slow, and test_charts draws these
     answer = page._page(result(name).to_dict()).answer
     assert len(answer) == len(re.findall(r"\.(?: |$)", " ".join(answer))) == 3
 
