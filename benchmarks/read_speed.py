@@ -106,7 +106,7 @@ def best(call, repeats=3):
 def tables(folder, _):
     import pandas as pd
 
-    from jaxscale.readers import read, read_frame
+    from jaxscale.readers import read
 
     for rows in (6, 1000, 10_000, 100_000):
         devices = [2 ** (row % 6) for row in range(rows)]
@@ -114,7 +114,7 @@ def tables(folder, _):
         frame["throughput"] = [90.5 * count for count in devices]
         frame.to_csv(folder / "runs.csv", index=False)
         repeats = 200 if rows == 6 else 3
-        from_frame = best(lambda: read_frame(frame), repeats)  # noqa: B023
+        from_frame = best(lambda: read(frame), repeats)  # noqa: B023
         from_file = best(lambda: read(folder / "runs.csv"), repeats)
         print(
             f"{rows:7,} rows: DataFrame {from_frame * 1e3:7.2f} ms, CSV {from_file * 1e3:7.1f} ms"

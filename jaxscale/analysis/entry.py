@@ -43,8 +43,6 @@ T = TypeVar("T")
 def _measurements(source: Source, given: dict[str, Any]) -> Measurements:
     if isinstance(source, Measurements):
         return source
-    if isinstance(source, pd.DataFrame):
-        return readers.read_frame(source, **for_reading(given))
     return readers.read(source, **for_reading(given))
 
 

@@ -7,14 +7,13 @@ Data passes one way, and `entry` drives it:
     runs       records to checked rows of the measurement tables, joined over all files
 """
 
-from jaxscale.readers.entry import read, read_frame, read_groups, require_devices
+from jaxscale.readers.entry import read, read_groups, require_devices
 from jaxscale.readers.named_columns import read_layouts, read_table
 from jaxscale.readers.typed import parse_runs
 
 __all__ = [
     "parse_runs",
     "read",
-    "read_frame",
     "read_groups",
     "read_layouts",
     "read_table",

@@ -151,20 +151,14 @@ def read(
     Returns:
         The tables, an account of each file, and warnings. A log that gives the whole job's pace
         but no device count has NaN for `devices`, with a warning.
-    """
-    keywords = {name: value for name, value in locals().items() if name != "paths"}
-    return join(*_read_parts(paths, ReadOptions(**keywords), split=False))
 
-
-def read_frame(frame: pd.DataFrame, **keywords: Any) -> Measurements:
-    """Check a DataFrame of runs or of collectives, and give its columns their usual names.
-
-    >>> read_frame(pd.DataFrame({"GPUs": [1, 8], "img/s/GPU": [400, 380]})).runs
+    >>> read(pd.DataFrame({"GPUs": [1, 8], "img/s/GPU": [400, 380]})).runs
        devices  throughput       unit
     0        1       400.0  samples/s
     1        8      3040.0  samples/s
     """
-    return read(frame, **keywords)
+    keywords = {name: value for name, value in locals().items() if name != "paths"}
+    return join(*_read_parts(paths, ReadOptions(**keywords), split=False))
 
 
 def read_groups(paths: Source, by: Texts, **keywords: Any) -> dict[Any, Measurements | InputError]:

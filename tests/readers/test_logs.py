@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from jaxscale.core.errors import InputError
-from jaxscale.readers import read, read_frame, require_devices
+from jaxscale.readers import read, require_devices
 from jaxscale.readers.counts import counts_in_path
 from jaxscale.readers.logs import excerpt, formats, recognition
 from tests.readers import samples
@@ -44,7 +44,7 @@ def test_each_format_gives_its_figures(name, form, write):
     (run,) = result.runs.to_dict("records")
     assert {key: run[key] for key in expected} == approx(expected)
     assert result.files[0]["format"] == name.removesuffix(" JSON")
-    assert read_frame(result.runs).runs["devices"][0] == expected["devices"]
+    assert read(result.runs).runs["devices"][0] == expected["devices"]
 
 
 @pytest.mark.parametrize("name", TRAINING)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from jaxscale.readers import read, read_frame
+from jaxscale.readers import read
 
 FOLDER = Path(__file__).parent / "misread"
 CASES = {row["file"]: row for row in csv.DictReader((FOLDER / "logs.csv").read_text().splitlines())}
@@ -42,7 +42,7 @@ def test_the_true_figures(name, write):
         row = result.runs.loc[result.runs["devices"].idxmax()]
         rate = 1 / row["step_time"] if case["unit"] == "steps/s" else row["throughput"]
         assert case["unit"] in ("steps/s", row.get("unit"))
-        assert len(read_frame(result.runs, by="source").runs) == len(result.runs)
+        assert len(read(result.runs, by="source").runs) == len(result.runs)
     assert (row["devices"], rate) == (int(case["devices"]), approx(float(case["rate"]), rel=0.01))
     if case["step_time"]:
         assert row["step_time"] == approx(float(case["step_time"]), rel=0.01)

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from jaxscale.core.errors import InputError
-from jaxscale.readers import parse_runs, read, read_frame, read_groups, read_layouts, read_table
+from jaxscale.readers import parse_runs, read, read_groups, read_layouts, read_table
 
 CLEAN = {"devices": [1, 8], "throughput": [641, 4419.5], "unit": ["samples/s"] * 2}
 CSV = "GPUs,img/s\n1,641\n8,4419.5\n"
@@ -205,19 +205,19 @@ def test_units_may_differ_between_groups():
     frame = pd.DataFrame(
         {"job": ["a", "b"], "devices": 1, "throughput": 5, "unit": ["img/s", "tok/s"]}
     )
-    assert read_frame(frame, by="job").runs["unit"].tolist() == ["samples/s", "tokens/s"]
+    assert read(frame, by="job").runs["unit"].tolist() == ["samples/s", "tokens/s"]
 
 
 def test_a_frame_keeps_only_its_own_columns_and_is_not_changed():
     frame = pd.DataFrame({"ms/step": pd.array([250, 300], "Int64")}, pd.Index([1, 8], name="GPUs"))
     before = frame.copy()
-    assert read_frame(frame).runs.to_dict("list") == {"devices": [1, 8], "step_time": [0.25, 0.3]}
+    assert read(frame).runs.to_dict("list") == {"devices": [1, 8], "step_time": [0.25, 0.3]}
     assert frame.equals(before)
 
 
 def test_layout_flags_complete_a_table():
     frame = pd.DataFrame({"nodes": [1, 2], "mbs": 4, "gbs": [16, 32], "throughput": [5, 9]})
-    runs = read_frame(frame, devices_per_node=8, model_parallel=2).runs
+    runs = read(frame, devices_per_node=8, model_parallel=2).runs
     assert runs["devices"].tolist() == [8, 16]
 
 
