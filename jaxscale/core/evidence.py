@@ -1,6 +1,9 @@
 """The two shapes in which jaxscale states what it knows: a figure, and a finding."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
+
+from jaxscale.core.units import format_number
 
 Status = Literal["measured", "lower_bound", "upper_bound", "assumed", "unknown"]
 
@@ -28,6 +31,21 @@ def at_least(bound: float) -> Estimate:
 def at_most(bound: float) -> Estimate:
     """A figure known only to be `bound` or less."""
     return Estimate(float(bound), None, float(bound), "upper_bound")
+
+
+def describe(estimate: Mapping[str, Any], show: Callable[[float], str] = format_number) -> str:
+    """An Estimate, as it stands in a JSON document, in words."""
+    value, low, high, status = (estimate[key] for key in ("value", "low", "high", "status"))
+    if value is None:
+        return "unknown"
+    if status in ("lower_bound", "upper_bound"):
+        return f"{'at least' if status == 'lower_bound' else 'at most'} {show(value)}"
+    notes = ["assumed"] if status == "assumed" else []
+    if low is not None and high is None:
+        notes.append(f"{show(low)} or more")
+    elif low is not None and show(low) != show(high):
+        notes.append(f"{show(low)} to {show(high)}")
+    return show(value) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 class Bandwidth(NamedTuple):

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from jaxscale.core.evidence import Estimate
+from jaxscale.core.evidence import Estimate, describe
 from jaxscale.core.units import format_number
-from jaxscale.report.text import describe
 
 if TYPE_CHECKING:
     from jaxscale.learning import CriticalBatchResult, ScaledSchedule

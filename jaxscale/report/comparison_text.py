@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_bandwidth, format_duration, format_number
-from jaxscale.report.text import Cells, Document, describe, percent, without_interval
+from jaxscale.report.text import Cells, Document, percent, without_interval
 
 _SHOW: dict[str, Callable[[float], str]] = {
     "bytes/s": format_bandwidth,

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
-from jaxscale.report.text import Cells, Document, describe, percent
+from jaxscale.report.text import Cells, Document, percent
 
 PART_NAMES = {
     "compute": "compute",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_number
 
 Document = Mapping[str, Any]
@@ -25,21 +26,6 @@ def percent(share: float) -> str:
     ('86%', '0.42%')
     """
     return f"{100 * share:.0f}%" if abs(share) >= 0.0995 else f"{100 * share:.2g}%"
-
-
-def describe(estimate: Document, show: Callable[[float], str] = format_number) -> str:
-    """An Estimate, as it stands in a JSON document, in words."""
-    value, low, high, status = (estimate[key] for key in ("value", "low", "high", "status"))
-    if value is None:
-        return "unknown"
-    if status in ("lower_bound", "upper_bound"):
-        return f"{'at least' if status == 'lower_bound' else 'at most'} {show(value)}"
-    notes = ["assumed"] if status == "assumed" else []
-    if low is not None and high is None:
-        notes.append(f"{show(low)} or more")
-    elif low is not None and show(low) != show(high):
-        notes.append(f"{show(low)} to {show(high)}")
-    return show(value) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def without_interval(estimate: Document, show: Callable[[float], str] = format_number) -> str:

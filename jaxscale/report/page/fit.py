@@ -1,11 +1,11 @@
 """The page of a fit."""
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_bandwidth, format_duration, plural
 from jaxscale.report import fit_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks, rows
 from jaxscale.report.page.blocks import Document, Page, Section, clause
-from jaxscale.report.text import describe
 
 
 def _verdict(document: Document) -> str:

@@ -1,11 +1,11 @@
 """The pages of results that have no report of their own, for notebooks."""
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import plural
 from jaxscale.fitting.allreduce.words import compute_rows
 from jaxscale.report import comparison_text
 from jaxscale.report.page import blocks, fit
 from jaxscale.report.page.blocks import Document, Page, Section
-from jaxscale.report.text import describe
 
 
 def _charted(document: Document, title: str, answer: list[str], *more: Section) -> Page:

@@ -5,9 +5,10 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_count, format_number, plural
 from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.text import describe, percent
+from jaxscale.report.text import percent
 
 
 def _rounded(value: float) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_number, plural
 from jaxscale.report.terminal.parts import labelled
-from jaxscale.report.text import describe
 
 _RULES = {"linear": "linear", "sqrt": "square root", "noise": "noise-aware"}
 
