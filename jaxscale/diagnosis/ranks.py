@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from jaxscale.core.evidence import Finding
 from jaxscale.core.results import Result
 from jaxscale.diagnosis import ranks_words as words
-from jaxscale.diagnosis.ranks_gap import Gap, same_work, split_gap
+from jaxscale.diagnosis.ranks_gap import Alarm, Gap, same_work, split_gap
 
 RUN_COLUMNS = ["devices", "nodes", "batch_per_device", "accumulation", "gradient_bytes"]
 RANK_COLUMNS = [
@@ -19,14 +19,6 @@ RANK_COLUMNS = [
     *("lasting_jitter", "least_compute_time", "most_compute_time"),
 ]
 _CODES = {"imbalance": "load_imbalance", "stragglers": "straggler"}
-
-
-class Alarm(NamedTuple):
-    """A finding's code, its cause, and the run that shows it."""
-
-    code: str
-    cause: str
-    gap: Gap
 
 
 @dataclass(frozen=True)

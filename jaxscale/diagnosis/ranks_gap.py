@@ -107,6 +107,14 @@ class Gap(NamedTuple):
         return int(self.worst_rank(self.ranks["slow_time"])["rank"])
 
 
+class Alarm(NamedTuple):
+    """A finding's code, its cause, and the run that shows it."""
+
+    code: str
+    cause: str
+    gap: Gap
+
+
 def split_gap(run: pd.Series, ranks: pd.DataFrame, smaller: Sequence[Gap]) -> Gap:
     """The gap of `run`. `smaller` holds runs with no more devices, the fewest first."""
     step_time = float(ranks["step_time"].mean())

@@ -1,27 +1,21 @@
 """Findings about recorded runs: the evidence, what it costs, and what to try."""
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
 from jaxscale.core.evidence import Finding
 from jaxscale.core.units import format_duration, format_number, plural
-
-if TYPE_CHECKING:
-    from jaxscale.diagnosis.ranks import Alarm
-    from jaxscale.diagnosis.ranks_gap import Gap
+from jaxscale.diagnosis.ranks_gap import ALARM, Alarm, Gap
 
 _MOST_NAMED = 4
-_NOTICEABLE = 0.1  # of the step
 
 
-def healthy(gap: "Gap") -> Finding:
+def healthy(gap: Gap) -> Finding:
     """The finding for a run in which no cause stands out."""
     known = {name.replace("_", " "): cause for name, cause in gap.causes.items() if cause}
     shares = ", ".join(f"{name} {cause.share:.0%}" for name, cause in known.items())
     useful = 1 - sum(cause.share for cause in known.values())
     verdict = "Nothing stands out; record a larger run to see whether that holds."
-    passing = [name for name, cause in known.items() if cause.share >= _NOTICEABLE]
+    passing = [name for name, cause in known.items() if cause.share >= ALARM]
     if passing:
         verdict = (
             f"The time lost to {' and '.join(passing)} is within what noise can cause. "
@@ -31,7 +25,7 @@ def healthy(gap: "Gap") -> Finding:
     return Finding("healthy", message)
 
 
-def finding(alarm: "Alarm", main: "Gap") -> Finding:
+def finding(alarm: Alarm, main: Gap) -> Finding:
     """The finding for one alarm. `main` is the run with the most devices."""
     gap, cause = alarm.gap, alarm.gap.causes[alarm.cause]
     if alarm.cause == "communication":
@@ -51,7 +45,7 @@ def finding(alarm: "Alarm", main: "Gap") -> Finding:
     return Finding(alarm.code, f"{_where(gap)}, {evidence}. {cost}. {remedy}")
 
 
-def note(gap: "Gap") -> str | None:
+def note(gap: Gap) -> str | None:
     """What the records cannot tell, and how to record it."""
     if gap.ranks["sync_time"].isna().any():
         return (
@@ -70,7 +64,7 @@ def note(gap: "Gap") -> str | None:
     return None
 
 
-def _where(gap: "Gap") -> str:
+def _where(gap: Gap) -> str:
     batch = "" if gap.batch is None else f" at {format_number(gap.batch)} samples each"
     return f"On {plural(gap.devices, 'device')}{batch}"
 
@@ -80,11 +74,11 @@ def _name(rank: pd.Series) -> str:
     return f"rank {rank['rank']:.0f}{host}"
 
 
-def _typical_rank(gap: "Gap") -> str:
+def _typical_rank(gap: Gap) -> str:
     return "the other rank" if len(gap.ranks) == 2 else "the median rank"
 
 
-def _communication(code: str, main: "Gap") -> tuple[str, str]:
+def _communication(code: str, main: Gap) -> tuple[str, str]:
     if code == "batch_too_small":
         return (
             "there is too little compute for each gradient exchange",
@@ -100,7 +94,7 @@ def _communication(code: str, main: "Gap") -> tuple[str, str]:
     )
 
 
-def _imbalance(gap: "Gap") -> tuple[str, str]:
+def _imbalance(gap: Gap) -> tuple[str, str]:
     load = gap.load
     if load.max() < 1.03 * load.mean():
         evidence = "ranks have equal samples on average, but not in each step"
@@ -116,7 +110,7 @@ def _imbalance(gap: "Gap") -> tuple[str, str]:
     return evidence, remedy
 
 
-def _stragglers(gap: "Gap") -> tuple[str, str]:
+def _stragglers(gap: Gap) -> tuple[str, str]:
     ranks = gap.ranks
     if gap.slow_rank() is not None:
         worst = gap.worst_rank(ranks["slow_time"])
@@ -143,7 +137,7 @@ def _stragglers(gap: "Gap") -> tuple[str, str]:
     )
 
 
-def _data_loading(gap: "Gap") -> tuple[str, str]:
+def _data_loading(gap: Gap) -> tuple[str, str]:
     waits = gap.ranks["data_time"]
     if waits.max() > 2 * waits.quantile(0.5, interpolation="lower"):
         evidence = (
@@ -155,7 +149,7 @@ def _data_loading(gap: "Gap") -> tuple[str, str]:
     return evidence, "Add loader workers, prefetch, or move the data closer."
 
 
-def _contention(gap: "Gap") -> tuple[str, str]:
+def _contention(gap: Gap) -> tuple[str, str]:
     fewer = plural((gap.baseline or gap).devices, "device")
     remedy = "The devices may share cores, memory bandwidth or a power limit"
     if gap.ranks["devices"].max() > 1:

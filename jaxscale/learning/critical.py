@@ -49,7 +49,7 @@ class CriticalBatchResult(ChartedResult):
     @property
     def next_run(self) -> str | None:
         """What to measure next, where the critical batch is not pinned down."""
-        return words.next_run(self)
+        return words.next_run(self.critical_batch, *self.runs.global_batch.agg(["min", "max"]))
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -95,8 +95,7 @@ class CriticalBatchResult(ChartedResult):
             batches = _parse_batches(predict)
         span = np.append(batches, [smallest, 4 * largest])
         return {
-            "format": FORMAT,
-            "version": 1,
+            **storage.header(FORMAT),
             "critical_batch": self.critical_batch,
             "min_steps": self.min_steps,
             "min_samples": self.min_samples,

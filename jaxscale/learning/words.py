@@ -1,13 +1,10 @@
 """Sentences about a scaled learning rate, and about the critical batch."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from jaxscale.core.evidence import Estimate, describe
 from jaxscale.core.units import format_number
-
-if TYPE_CHECKING:
-    from jaxscale.learning import CriticalBatchResult, ScaledSchedule
 
 # The largest batch at which Goyal et al. 2017 kept ResNet-50's accuracy, and Llama 3 405B's last.
 _RULE_OF_THUMB = {"samples": 8192, "tokens": 2**24}
@@ -29,19 +26,6 @@ CRITICAL_BATCH_ASSUMPTIONS = {
     "upper_bound": "only an upper bound on the critical batch is known. Under the smallest batch "
     "measured, steps rest on a prior that spreads far below that bound",
 }
-
-
-def warmup_reason(schedule: "ScaledSchedule") -> str:
-    """Why the warmup has its length."""
-    if schedule.warmup_basis == "given":
-        return "As given."
-    why = "Early in training the loss is sharply curved, and the full rate can diverge."
-    if schedule.warmup_basis == "short_run":
-        return f"{why} The run is short, so it takes a tenth of the {schedule.total_steps:,} steps."
-    why += " The length is a rule of thumb: it outlasts that phase in most recipes."
-    if schedule.total_steps is None:
-        why += " For a run under 20,000 steps, give its length to shorten it."
-    return why
 
 
 def batch_warnings(batch: int, critical: Estimate | None, unit: str) -> Iterator[str]:
@@ -68,26 +52,27 @@ def batch_warnings(batch: int, critical: Estimate | None, unit: str) -> Iterator
         )
 
 
-def rule_warnings(schedule: "ScaledSchedule", default_rule: str) -> Iterator[str]:
+def rule_warnings(
+    optimizer: str, rule: str, default_rule: str, rates: Mapping[str, Any]
+) -> Iterator[str]:
     """Where the rule is in doubt, or one with a better claim to apply gives a much lower rate."""
-    if schedule.optimizer == "muon":
+    if optimizer == "muon":
         yield _MUON
-    rate, square_root, noise = schedule.learning_rate, *map(schedule.rates.get, ("sqrt", "noise"))
+    rate, square_root, noise = rates[rule], rates["sqrt"], rates["noise"]
     if noise is not None and rate > 2 * noise:
         yield (
-            f"The {schedule.rule} rule gives {format_number(rate / noise)} times the noise-aware "
-            f"rate, and may diverge. --rule noise gives {format_number(noise)}."
+            f"The {rule} rule gives {format_number(rate / noise)} times the noise-aware rate, and "
+            f"may diverge. --rule noise gives {format_number(noise)}."
         )
-    elif schedule.rule == "noise" and default_rule == "sqrt" and square_root and rate > square_root:
+    elif rule == "noise" and default_rule == "sqrt" and rate > square_root:
         yield (
             "The noise-aware rule is derived for SGD. With this optimiser it may overshoot: the "
             f"square root gives {format_number(square_root)}."
         )
 
 
-def next_run(fit: "CriticalBatchResult") -> str | None:
-    """What to measure next, where the critical batch is not pinned down."""
-    critical, (smallest, largest) = fit.critical_batch, fit.runs.global_batch.agg(["min", "max"])
+def next_run(critical: Estimate, smallest: float, largest: float) -> str | None:
+    """What to measure next, after runs at batches from `smallest` to `largest`."""
     larger = f"Train to the same target at a batch of {format_number(4 * largest)}."
     smaller = f"Train to the same target at a batch of {format_number(max(smallest // 4, 1))}."
     if critical.status == "upper_bound":

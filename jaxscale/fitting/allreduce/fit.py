@@ -16,20 +16,18 @@ from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
 from jaxscale.core.results import Result
 from jaxscale.core.units import MAX_DEVICES, format_bandwidth, parse_bandwidth, parse_whole, plural
-from jaxscale.fitting.allreduce import words
-from jaxscale.fitting.allreduce.curve import Curve, fit_curve, ring_factor
+from jaxscale.fitting.allreduce.curve import Curve, fit_curve
 from jaxscale.fitting.allreduce.extrapolation import layout_time
+from jaxscale.fitting.allreduce.findings import collapse_findings, network_findings, run_findings
 from jaxscale.fitting.allreduce.sweeps import (
     Sweep,
     checked_rows,
     compare_sweeps,
-    run_findings,
     stored_sweep,
+    sweeps_of,
 )
 from jaxscale.fitting.allreduce.verdict import hardware_findings
 from jaxscale.fitting.allreduce.words import first_few, layout_name, run_name
-
-_SHARE_OF_RATING = 0.6  # a healthy fabric gives an all-reduce more of its rating than this
 
 
 class Latency(NamedTuple):
@@ -119,25 +117,18 @@ class CollectiveFit(Result):
             )
         return cautions
 
-    def sweeps_of(self, curve: Curve) -> list[Sweep]:
-        """The runs on the layout of `curve`."""
-        return [r for r in self.sweeps if (r.devices, r.nodes) == (curve.devices, curve.nodes)]
-
     def findings(self, link: float | str | None = None) -> list[Finding]:
         """What the sweeps show. `link` is one node's whole network rating, in one direction."""
         rating = None if link is None else parse_bandwidth(link, "--link")
-        found = [*run_findings(self.sweeps), *hardware_findings(self, rating)]
-        across = self._largest[1]
-        if across is None:
-            return found
-        if max(curve.nodes for curve in self.curves) == 2:
-            least = across.bandwidth / ring_factor(across.devices)
-            found.append(words.two_nodes_flatter(across, least))
-        # Devices that were left idle may leave their network cards idle too.
-        used = min(across.per_node / (self.devices_per_node or across.per_node), 1)
-        reached = across.plateau.status == "measured"
-        if rating and reached and across.bandwidth < _SHARE_OF_RATING * rating * used:
-            found.append(words.below_link_rating(across, rating))
+        found = list(run_findings(self.sweeps))
+        # A CPU's caches make its bandwidth fall with size, and it has no usual one.
+        if not self.emulated:
+            found += collapse_findings(self.sweeps)
+            found += hardware_findings(
+                self.curves, self.sweeps, self.measured_on, rating, self.devices_per_node
+            )
+        if across := self._alike(nodes=2):
+            found += network_findings(across, rating, self.devices_per_node)
         return found
 
     def check_minimum(self, bandwidth: float | str) -> None:
@@ -156,7 +147,7 @@ class CollectiveFit(Result):
                 continue
             slow += [
                 f"{format_bandwidth(run.bus_bandwidth)} in {run_name(run)}"
-                for run in self.sweeps_of(curve)
+                for run in sweeps_of(curve, self.sweeps)
                 if run.slowness > 1 and run.bus_bandwidth < least
             ]
         if slow:

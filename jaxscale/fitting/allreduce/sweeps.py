@@ -1,20 +1,17 @@
 """From a collectives table to sweeps: checked rows, and which runs of a layout are repeats."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxscale.core.errors import InputError
-from jaxscale.core.evidence import Finding
 from jaxscale.core.units import MAX_DEVICES, plural
-from jaxscale.fitting.allreduce import words
-from jaxscale.fitting.allreduce.curve import MAX_SIZE, ring_factor
+from jaxscale.fitting.allreduce.curve import MAX_SIZE, Curve, ring_factor
 
-_REPEAT_RATIO = 1.25  # runs of one layout further apart than this are not repeats
+REPEAT_RATIO = 1.25  # runs of one layout further apart than this are not repeats
 MAX_LAYOUTS = 1000
 _USUAL_NODE = 8
 _TEXTS = ["source", "hosts", "transport", "accelerator"]
@@ -58,6 +55,11 @@ def stored_sweep(entry: dict[str, Any]) -> Sweep:
     """The Sweep that a JSON document holds."""
     collapse = Collapse(**entry["collapse"]) if entry.get("collapse") else None
     return Sweep(**entry)._replace(hosts=tuple(entry["hosts"]), collapse=collapse)
+
+
+def sweeps_of(curve: Curve, sweeps: Sequence[Sweep]) -> list[Sweep]:
+    """Those of `sweeps` that ran on the layout of `curve`."""
+    return [run for run in sweeps if (run.devices, run.nodes) == (curve.devices, curve.nodes)]
 
 
 def checked_rows(
@@ -162,11 +164,11 @@ def compare_sweeps(rows: pd.DataFrame) -> dict[int, Sweep]:
         )
         for number, run in zip(summary.index, summary.fillna(1.0).to_dict("records"), strict=True)
     }
-    suspects = set(_slow_hosts(list(sweeps.values())))
+    suspects = set(slow_hosts(list(sweeps.values())))
     sound = sorted(run.slowness for run in sweeps.values() if not suspects & set(run.hosts))
     usual = sound[(len(sound) - 1) // 2]
     return {
-        number: run._replace(fitted=usual / _REPEAT_RATIO <= run.slowness <= usual * _REPEAT_RATIO)
+        number: run._replace(fitted=usual / REPEAT_RATIO <= run.slowness <= usual * REPEAT_RATIO)
         for number, run in sweeps.items()
     }
 
@@ -181,10 +183,10 @@ def _collapse(run: pd.DataFrame) -> Collapse | None:
     return Collapse(float(sizes[peak]), float(rates[peak]), float(np.median(fallen)))
 
 
-def _slow_hosts(sweeps: list[Sweep]) -> list[str]:
+def slow_hosts(sweeps: list[Sweep]) -> list[str]:
     """Hosts that explain the slow runs of one layout, and took part in no quick one."""
-    cleared = {host for run in sweeps if run.slowness <= _REPEAT_RATIO for host in run.hosts}
-    slow = {run.hosts for run in sweeps if run.slowness > _REPEAT_RATIO}
+    cleared = {host for run in sweeps if run.slowness <= REPEAT_RATIO for host in run.hosts}
+    slow = {run.hosts for run in sweeps if run.slowness > REPEAT_RATIO}
     named: list[str] = []
     while cleared:
         suspects = [set(hosts) - cleared for hosts in slow if set(hosts).isdisjoint(named)]
@@ -199,19 +201,3 @@ def _slow_hosts(sweeps: list[Sweep]) -> list[str]:
             break
         named.append(host)
     return named
-
-
-def run_findings(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
-    """Wrong values, slow transports, and runs of one layout that disagree."""
-    if wrong := [run for run in sweeps if run.wrong > 0]:
-        yield words.wrong_values(sum(run.wrong for run in wrong), list(map(words.run_name, wrong)))
-    if sockets := [run for run in sweeps if run.socket and run.nodes > 1]:
-        yield words.socket_fallback(sockets)
-    for _, layout in groupby(sweeps, key=lambda run: (run.devices, run.nodes)):
-        runs = sorted(layout, key=lambda run: run.slowness)
-        if not all(run.fitted for run in runs):
-            yield words.runs_differ(runs)
-        quick = [run.bus_bandwidth for run in runs if run.slowness <= _REPEAT_RATIO]
-        for host in _slow_hosts(runs):
-            with_host = [run for run in runs if host in run.hosts]
-            yield words.slow_host(host, with_host, quick[len(quick) // 2])

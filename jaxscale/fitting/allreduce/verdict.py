@@ -1,7 +1,7 @@
 """Whether an all-reduce is as quick as its hardware usually is."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,10 @@ from jaxscale.core.catalogue import allreduce
 from jaxscale.core.catalogue.hardware import Accelerator, catalogue
 from jaxscale.core.evidence import Finding
 from jaxscale.core.numerics import host_float64
-from jaxscale.fitting.allreduce import words
+from jaxscale.core.units import format_bandwidth
 from jaxscale.fitting.allreduce.curve import Curve, ring_factor
-
-if TYPE_CHECKING:
-    from jaxscale.fitting.allreduce.fit import CollectiveFit
+from jaxscale.fitting.allreduce.sweeps import Sweep, sweeps_of
+from jaxscale.fitting.allreduce.words import first_few, layout_name, message_size
 
 _TOLERANCE = 0.8  # a layout is slow below this share of the usual range's low end
 # Seconds for one hop on a slow and on a quick machine. The quick ones are NCCL's own, rounded
@@ -58,20 +57,21 @@ class Judgement(NamedTuple):
         )
 
 
-def hardware_findings(fit: "CollectiveFit", link: float | None) -> Iterator[Finding]:
-    """Collapses, and a verdict inside a node and one between nodes."""
-    if fit.emulated:  # a CPU's caches make its bandwidth fall with size, and it has no usual one
-        return
-    if collapsed := [run for run in fit.sweeps if run.collapse]:
-        yield words.bandwidth_collapse(collapsed)
-    node = catalogue().find(fit.measured_on) if fit.measured_on else None
-    full_node = fit.devices_per_node
+def hardware_findings(
+    curves: Sequence[Curve],
+    sweeps: Sequence[Sweep],
+    measured_on: str | None,
+    link: float | None,
+    full_node: int | None,
+) -> Iterator[Finding]:
+    """A verdict inside a node, and one between nodes. `full_node` is the devices in one."""
+    node = catalogue().find(measured_on) if measured_on else None
     if node and node.provider:
         link, full_node = link or node.inter_node_bandwidth, full_node or node.devices_per_node
     judged: list[Judgement] = []
     unjudged: list[Finding] = []
-    for curve in fit.curves:
-        runs = [run for run in fit.sweeps_of(curve) if run.fitted]
+    for curve in curves:
+        runs = [run for run in sweeps_of(curve, sweeps) if run.fitted]
         names = {node.name} if node else {run.accelerator for run in runs if run.accelerator}
         if len(names) != 1:
             continue
@@ -80,12 +80,12 @@ def hardware_findings(fit: "CollectiveFit", link: float | None) -> Iterator[Find
         one = _judge(curve, name, accelerator, link, full_node)
         faulty = any(run.collapse or run.wrong or (run.socket and run.nodes > 1) for run in runs)
         if one is None:
-            unjudged.append(words.no_usual_bandwidth(curve, name))
+            unjudged.append(_no_usual_bandwidth(curve, name))
         elif not one.telling:
-            unjudged.append(words.too_small_to_judge(curve))
+            unjudged.append(_too_small_to_judge(curve))
         elif one.slow or not faulty:
             judged.append(one)
-    for slow, say in ((True, words.bandwidth_below_expected), (False, words.bandwidth_normal)):
+    for slow, say in ((True, _bandwidth_below_expected), (False, _bandwidth_normal)):
         for across in (False, True):
             if alike := [j for j in judged if (j.slow, j.curve.nodes > 1) == (slow, across)]:
                 yield say(alike)
@@ -116,3 +116,91 @@ def _judge(
     low, high = (ring_factor(curve.devices) * size / seconds).tolist()
     hardware = accelerator.name if accelerator else name
     return Judgement(curve, hardware, accelerator, link, usual, low, high)
+
+
+def _beside_usual(one: Judgement, alike: Sequence[Judgement], quality: str) -> str:
+    """One layout's figure beside the usual range, and the other layouts that are like it."""
+    usual = " to ".join(dict.fromkeys(map(format_bandwidth, (one.low, one.high))))
+    if one.curve.nodes == 2 or (one.curve.nodes > 2 and one.link is None):
+        usual = f"{format_bandwidth(one.low)} or more"
+    others = [
+        f"{layout_name(other.curve)} ({format_bandwidth(other.reached)})"
+        for other in alike
+        if other is not one
+    ]
+    return (
+        f"{layout_name(one.curve)} reach {format_bandwidth(one.reached)} at "
+        f"{message_size(one.curve.sizes[-1])}, which is {quality} for {one.hardware}: {usual} is "
+        f"usual at that size (from {one.plateau.source})."
+    ) + (f" So are {first_few(others)}." if others else "")
+
+
+def _about_ratings(one: Judgement) -> str:
+    """What the rating means inside a node, or which one the figure suits between nodes."""
+    if one.curve.nodes > 1 and one.link is None:
+        return (
+            " This network's rating is not known. A healthy one of about "
+            f"{one.reached * 8 / 0.9e9:,.0f} Gbit/s a node would give this figure: give --link to "
+            "judge it by its own."
+        )
+    if one.curve.nodes > 1 or one.accelerator is None:
+        return ""
+    rating = one.accelerator.intra_node_bandwidth
+    return (
+        f" An advertised {format_bandwidth(2 * rating)} for {one.accelerator.link} counts both "
+        f"directions. Bus bandwidth counts one, which is rated at {format_bandwidth(rating)}."
+    )
+
+
+def _bandwidth_normal(alike: Sequence[Judgement]) -> Finding:
+    """`alike` are the normal layouts inside a node, or those between nodes, the largest last."""
+    one = alike[-1]
+    message = _beside_usual(one, alike, "normal")
+    if one.curve.nodes == 1 and one.reached > 2 * one.plateau.high:
+        message += " It is far above that range: check the device's name, and the units."
+    elif one.low < 0.97 * one.plateau.low and one.reached < one.plateau.low:
+        message += (
+            f" {message_size(one.curve.sizes[-1])} is too small to reach the usual plateau of "
+            f"{format_bandwidth(one.plateau.low)} or more: sweep to 8 GiB."
+        )
+    return Finding("bandwidth_normal", message + _about_ratings(one))
+
+
+def _bandwidth_below_expected(alike: Sequence[Judgement]) -> Finding:
+    """`alike` are the slow layouts inside a node, or those between nodes."""
+    one = min(alike, key=lambda other: other.reached / other.low)
+    if one.curve.nodes > 1:
+        causes = (
+            "NCCL uses TCP or only some of the network cards, GPUDirect RDMA is off, or one link "
+            "is degraded. Next, look for the network and its cards in NCCL_DEBUG=INFO, and sweep "
+            "the nodes in pairs."
+        )
+    elif one.accelerator and one.accelerator.link.startswith("PCIe"):
+        causes = (
+            "peer-to-peer copies are off or blocked by ACS, or a slot runs at too few lanes. Next, "
+            "read `nvidia-smi topo -m` and the link widths in `lspci -vv`."
+        )
+    else:
+        causes = (
+            "traffic goes over PCIe because peer-to-peer copies are off or the tasks cannot see "
+            "each other's GPUs, or a link is down. Next, check the topology and the links' state "
+            "(`nvidia-smi topo -m`, `nvidia-smi nvlink -s`, or `rocm-smi --showtopo`)."
+        )
+    message = f"{_beside_usual(one, alike, 'slow')}{_about_ratings(one)} Likely causes: {causes}"
+    return Finding("bandwidth_below_expected", message)
+
+
+def _no_usual_bandwidth(curve: Curve, hardware: str) -> Finding:
+    remedy = "Give --link." if curve.nodes > 1 else "Compare it with another node of the kind."
+    return Finding(
+        "bandwidth_not_judged",
+        f"No usual bandwidth is known for {hardware} with {layout_name(curve)}. {remedy}",
+    )
+
+
+def _too_small_to_judge(curve: Curve) -> Finding:
+    return Finding(
+        "bandwidth_not_judged",
+        f"The sweep of {layout_name(curve)} ends at {message_size(curve.sizes[-1])}, where time is "
+        "mostly latency, so it cannot show whether the links are healthy. Sweep to 1 GiB or more.",
+    )

@@ -1,6 +1,7 @@
 """What `fit_law` returns."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,8 @@ import pandas as pd
 from jaxscale.core.errors import InputError, JaxscaleWarning
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.results import Result
-from jaxscale.core.units import parse_share
-from jaxscale.fitting.custom import words
+from jaxscale.core.storage import header
+from jaxscale.core.units import parse_share, plural
 from jaxscale.fitting.custom.identifiability import Identifiability
 from jaxscale.fitting.custom.law import Law, check_finite, trace_law
 
@@ -51,7 +52,7 @@ class LawFitResult(Result):
     @property
     def warnings(self) -> tuple[str, ...]:
         """What deserves a look, in words."""
-        return (*self._reading_warnings, *words.fit_warnings(self))
+        return (*self._reading_warnings, *_fit_warnings(self))
 
     def predict(self, devices: Any = None, *, level: float = 0.9, **columns: Any) -> pd.DataFrame:
         """The law's `throughput` for new runs, and the interval `low` to `high` for one such run.
@@ -85,7 +86,12 @@ class LawFitResult(Result):
         )
         known = self._identifiability.can_predict(self._law.jacobian(optimum, runs)[old:])
         if not known.all():
-            warnings.warn(words.cannot_predict(self, known), JaxscaleWarning, stacklevel=2)
+            names = _listed([name for group in self.unidentified for name in group])
+            message = (
+                f"The runs do not tell {names}, which leaves {plural((~known).sum(), 'prediction')}"
+                " unknown. Add a run like those that you want to predict."
+            )
+            warnings.warn(message, JaxscaleWarning, stacklevel=2)
         logs = {"throughput": best, "low": np.minimum(low, best), "high": np.maximum(high, best)}
         return table.assign(
             **{name: np.where(known, np.exp(x), np.nan) for name, x in logs.items()}
@@ -123,19 +129,43 @@ class LawFitResult(Result):
         return table
 
     def _document(self) -> dict[str, Any]:
-        facts = (
-            "parameters",
-            "optimum",
-            "unidentified",
-            "correlated",
-            "at_bounds",
-            "noise",
-            "converged",
-            "runs",
+        facts = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        del facts["draws"]
+        return {**header("jaxscale.law_fit"), **facts, "warnings": self.warnings}
+
+
+def _fit_warnings(fit: LawFitResult) -> Iterator[str]:
+    """What the runs could not tell."""
+    for group in fit.unidentified:
+        if len(group) == 1:
+            yield (
+                f"No run's throughput depends on {group[0]!r} near the best fit, so it is unknown. "
+                "Add a run in which it matters, or take it out of the law."
+            )
+        else:
+            yield (
+                f"The runs cannot tell {_listed(group)} apart: other values of them fit as well. "
+                "Fix one in the law, or add runs in which they act differently."
+            )
+    for group in fit.correlated:
+        yield (
+            f"The runs can hardly tell {_listed(group)} apart: a change in one makes up for a "
+            "change in another, so their intervals are wide. Add runs over a wider range."
         )
-        return {
-            "format": "jaxscale.law_fit",
-            "version": 1,
-            **{name: getattr(self, name) for name in facts},
-            "warnings": self.warnings,
-        }
+    if fit.at_bounds:
+        yield (
+            f"The runs would be fitted clearly better past the bounds of {_listed(fit.at_bounds)}. "
+            "The law may not suit them: compare `fitted` with `throughput` in the result's runs."
+        )
+    if fit.noise is None:
+        yield (
+            "The law has a parameter for each run, so the runs cannot check it, and the intervals "
+            "assume a noise of about 3%. Add a run."
+        )
+    if not fit.converged:
+        yield "The fit had not come to rest when it stopped. Start nearer, or give bounds."
+
+
+def _listed(names: Sequence[str]) -> str:
+    *others, last = map(repr, names)
+    return f"{', '.join(others)} and {last}" if others else last
