@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jaxscale.cli import hosts, output
+from jaxscale.cli.flags import Text, option
 from jaxscale.core import units
 from jaxscale.core.errors import InputError, JaxscaleError
 
@@ -14,32 +15,23 @@ if TYPE_CHECKING:
     from jaxscale.measure.collectives import BenchResult
 
 
+_COLLECTIVES = "all_reduce, all_gather, reduce_scatter, all_to_all, send_recv or all."
+
+
 def command(
+    context: typer.Context,
     emulate: hosts.Emulate = None,
-    min_bytes: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The smallest size.  [default: 1KiB]")
-    ] = None,
+    min_bytes: Annotated[Text, option("SIZE", "The smallest size.  [default: 1KiB]")] = None,
     max_bytes: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SIZE",
-            help="The largest size.  [default: up to 4GiB; 64MiB on a CPU]",
-        ),
+        Text, option("SIZE", "The largest size.  [default: up to 4GiB; 64MiB on a CPU]")
     ] = None,
-    factor: Annotated[str, typer.Option(metavar="X", help="Each size over the one before.")] = "2",
+    factor: Annotated[str, option("X", "Each size over the one before.")] = "2",
     devices: Annotated[
-        str | None,
-        typer.Option(metavar="N,...", help="Device counts.  [default: doubling, up to all]"),
+        Text, option("N,...", "Device counts.  [default: doubling, up to all]")
     ] = None,
-    collective: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME,...",
-            help="all_reduce, all_gather, reduce_scatter, all_to_all, send_recv or all.",
-        ),
-    ] = "all_reduce",
-    backend: Annotated[str, typer.Option(metavar="NAME", help="pmap or shard_map.")] = "pmap",
-    dtype: Annotated[str, typer.Option(metavar="TYPE", help="fp32, bf16 or fp16.")] = "fp32",
+    collective: Annotated[str, option("NAME,...", _COLLECTIVES)] = "all_reduce",
+    backend: Annotated[str, option("NAME", "pmap or shard_map.")] = "pmap",
+    dtype: Annotated[str, option("TYPE", "fp32, bf16 or fp16.")] = "fp32",
     compute: Annotated[
         bool,
         typer.Option(
@@ -47,20 +39,13 @@ def command(
         ),
     ] = False,
     measured_on: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="Judge against this hardware.  [default: what JAX names]"
-        ),
+        Text, option("NAME", "Judge against this hardware.  [default: what JAX names]")
     ] = None,
     link: Annotated[
-        str | None,
-        typer.Option(metavar="SPEED", help="A node's whole network rating, in one direction."),
+        Text, option("SPEED", "A node's whole network rating, in one direction.")
     ] = None,
     min_bandwidth: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SPEED", help="Exit 1 if the bus bandwidth, in one direction, is below this."
-        ),
+        Text, option("SPEED", "Exit 1 if the bus bandwidth, in one direction, is below this.")
     ] = None,
     coordinator: hosts.Coordinator = None,
     processes: hosts.Processes = None,
@@ -85,29 +70,14 @@ def command(
         rows = document["collectives"] or [document["compute"] or {}]
         output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
 
+    outputs = ("min_bandwidth", "out", "plot", "as_json", "as_csv")
+    keywords = {name: value for name, value in context.params.items() if name not in outputs}
     with hosts.job(emulate):
         from jaxscale.measure.collectives import bench
 
         try:
             with output.progress("Measuring") as update:
-                result = bench(
-                    emulate=emulate,
-                    min_bytes=min_bytes,
-                    max_bytes=max_bytes,
-                    factor=factor,
-                    devices=devices,
-                    collective=collective,
-                    backend=backend,
-                    dtype=dtype,
-                    compute=compute,
-                    measured_on=measured_on,
-                    link=link,
-                    coordinator=coordinator,
-                    processes=processes,
-                    process_id=process_id,
-                    timeout=timeout,
-                    progress=_keeper(so_far, out, update),
-                )
+                result = bench(**keywords, progress=_keeper(so_far, out, update))
         except JaxscaleError:
             for partial in so_far:
                 show(partial)

@@ -3,23 +3,20 @@
 import warnings
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from jaxscale.cli import output, reading
+from jaxscale.cli.flags import Text, option
+from jaxscale.core import storage
 from jaxscale.core.errors import InputError, JaxscaleWarning
+
+_FILE = "A table with the columns global_batch and steps, or a file from --out."
 
 
 def command(
-    file: Annotated[
-        str,
-        Argument(
-            metavar="FILE",
-            help="A table with the columns global_batch and steps, or a file from --out.",
-        ),
-    ],
+    file: Annotated[str, Argument(metavar="FILE", help=_FILE)],
     predict: Annotated[
-        str | None,
-        Option(metavar="N,N", help="Global batches to predict. By default, each doubling."),
+        Text, option("N,N", "Global batches to predict. By default, each doubling.")
     ] = None,
     where: reading.Where = None,
     by: reading.By = None,
@@ -70,10 +67,5 @@ def _each_document(fits: dict[str, Any], by: str, predict: str | None) -> dict[s
             output.warn(f"{name}: {message}")
     if not results:
         raise InputError(f"--by: no value of {by!r} could be fitted. Mend the runs named above.")
-    return {
-        "format": "jaxscale.critical_batches",
-        "version": 1,
-        "by": by,
-        "results": results,
-        "errors": errors,
-    }
+    header = storage.header("jaxscale.critical_batches")
+    return {**header, "by": by, "results": results, "errors": errors}

@@ -6,26 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-import typer
-
 from jaxscale.cli import output
+from jaxscale.cli.flags import Text, option
 from jaxscale.core.errors import InputError, JaxscaleError
 
-Emulate = Annotated[
-    int | None, typer.Option(metavar="N", help="Emulate N devices on the CPU, in each process.")
-]
-Coordinator = Annotated[
-    str | None,
-    typer.Option(
-        metavar="HOST:PORT",
-        help="Where process 0 listens. Found automatically under Slurm, Open MPI and TPU pods.",
-    ),
-]
-Processes = Annotated[int | None, typer.Option(metavar="N", help="Processes in the whole job.")]
-ProcessId = Annotated[int | None, typer.Option(metavar="I", help="This process's number, from 0.")]
-Timeout = Annotated[
-    str, typer.Option(metavar="TIME", help="How long a peer may take to join, or stay silent.")
-]
+_FOUND = "Found automatically under Slurm, Open MPI and TPU pods."
+Emulate = Annotated[int | None, option("N", "Emulate N devices on the CPU, in each process.")]
+Coordinator = Annotated[Text, option("HOST:PORT", f"Where process 0 listens. {_FOUND}")]
+Processes = Annotated[int | None, option("N", "Processes in the whole job.")]
+ProcessId = Annotated[int | None, option("I", "This process's number, from 0.")]
+Timeout = Annotated[str, option("TIME", "How long a peer may take to join, or stay silent.")]
 
 
 @contextmanager

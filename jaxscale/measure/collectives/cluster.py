@@ -50,6 +50,12 @@ class DevicePool:
         return tuple(device for node in self.nodes for device in node)
 
     @property
+    def local(self) -> list[Any]:
+        """Those of `devices` that this process drives."""
+        mine = set(jax.local_devices(backend=self.platform))
+        return [device for device in self.devices if device in mine]
+
+    @property
     def platform(self) -> str:
         """cpu, gpu or tpu."""
         return self.nodes[0][0].platform
@@ -97,7 +103,7 @@ class DevicePool:
         hosts = [
             host for host, node in zip(self.hosts, self.nodes, strict=True) if node[0] in chosen
         ]
-        mine = bool(chosen & set(jax.local_devices(backend=self.platform)))
+        mine = not chosen.isdisjoint(self.local)
         return DeviceGroup(devices, len(hosts), ",".join(sorted(hosts)), mine)
 
 

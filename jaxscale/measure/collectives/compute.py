@@ -37,8 +37,7 @@ class Compute(NamedTuple):
 
 def measure_compute(pool: DevicePool) -> Compute:
     """Time every device of the job. Every process must call this together."""
-    devices = [device for device in pool.devices if device.process_index == jax.process_index()]
-    room = min(pool.gather(free_bytes(pool)))
+    devices, room = pool.local, free_bytes(pool)
     # An accelerator is kept busy until its clock has settled under the load.
     side, size, seconds = (512, 2**26, 0.2) if pool.emulated else (8192, 2**30, 2.0)
     side, size = min(side, 2 ** int(np.log2(room / 64) / 2)), min(size, int(room / 4))
@@ -49,7 +48,7 @@ def measure_compute(pool: DevicePool) -> Compute:
     pool.gather()
     bandwidth, wrong = _stream(devices, size, seconds)
     wrong += sum(count for _, count in products.values())
-    memory = free_bytes(pool) if pool.emulated else _device_memory(devices[0])
+    memory = room if pool.emulated else _device_memory(devices[0])
     flops, bandwidths, memories, names, wrongs = zip(
         *pool.gather([products[dtype][0], bandwidth, memory, dtype, wrong]), strict=True
     )

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Finding
 from jaxscale.core.results import ChartedResult
+from jaxscale.core.storage import header
 from jaxscale.fitting.allreduce import words
 from jaxscale.fitting.allreduce.fit import CollectiveFit, Latency, fit_collectives
 from jaxscale.measure.collectives.compute import Compute
 from jaxscale.measure.collectives.timing import Timing
 
-FORMAT, VERSION = "jaxscale.bench", 1
 _DESCRIPTION = "platform", "device_kind", "emulated", "processes", "backend", "dtype", "complete"
 
 
@@ -102,8 +102,7 @@ class BenchResult(ChartedResult):
 
     def _document(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
-            "version": VERSION,
+            **header("jaxscale.bench"),
             **{name: getattr(self, name) for name in _DESCRIPTION},
             "jax_version": jax.__version__,
             "compute": self.compute,

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -54,7 +53,7 @@ class Timing(NamedTuple):
 
 def plan_sizes(pool: DevicePool, options: SweepOptions) -> list[int]:
     """Sizes in bytes, the same on every process."""
-    room = min(pool.gather(free_bytes(pool))) / _BUFFERS
+    room = free_bytes(pool) / _BUFFERS
     usual = 2**26 if pool.emulated else 2**32
     most = options.max_bytes or max(min(usual, room), options.min_bytes or 0)
     least = options.min_bytes or min(2**10, most)
@@ -69,11 +68,13 @@ def plan_sizes(pool: DevicePool, options: SweepOptions) -> list[int]:
 
 
 def free_bytes(pool: DevicePool) -> float:
-    """Memory for one device's buffers."""
+    """The least free memory of any device of the job. Every process must call this together."""
     if pool.emulated:
-        return _free_host_bytes() / max(map(len, pool.nodes))
-    stats = [device.memory_stats() or {} for device in jax.local_devices()]
-    return min(stat.get("bytes_limit", 2**32) - stat.get("bytes_in_use", 0) for stat in stats)
+        free = _free_host_bytes() / max(map(len, pool.nodes))
+    else:
+        stats = [device.memory_stats() or {} for device in pool.local]
+        free = min(stat.get("bytes_limit", 2**32) - stat.get("bytes_in_use", 0) for stat in stats)
+    return min(pool.gather(free))
 
 
 def _free_host_bytes() -> float:

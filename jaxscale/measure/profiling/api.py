@@ -98,7 +98,7 @@ def _counts(value: Counts | None, name: str, most: int) -> list[int] | None:
 
 def _check_memory(cluster: DevicePool, params: float, batch_size: int) -> None:
     needed = tasks.built_in_bytes(params, batch_size)
-    free = min(cluster.gather(free_bytes(cluster)))
+    free = free_bytes(cluster)
     if needed > free:
         raise InputError(
             f"--params: {units.format_count(params)} at a batch of {batch_size:,} needs about "

@@ -15,11 +15,11 @@ from jaxscale.measure.collectives.cluster import DevicePool
 _THREADS = Path("/proc/self/task")
 
 
-def share_cores(cluster: DevicePool, local_ids: list[int]) -> dict[int, set[int]]:
+def share_cores(cluster: DevicePool) -> dict[int, set[int]]:
     """The cores of each device that shares this process's, by its id. Empty if none is pinned."""
     can_pin = cluster.emulated and hasattr(os, "sched_setaffinity") and _THREADS.is_dir()
     cores = sorted(os.sched_getaffinity(0)) if can_pin else []
-    pool = [socket.gethostname(), cores]
+    pool, local_ids = [socket.gethostname(), cores], [device.id for device in cluster.local]
     sharing = [id_ for at, ids in cluster.gather([pool, local_ids]) if at == pool for id_ in ids]
     return divide(cores, sharing) if cores else {}
 

@@ -38,10 +38,9 @@ class Profiler(NamedTuple):
 
         Every process calls this, and every process gets every file.
         """
-        local = {device.id for device in jax.local_devices(backend=self.cluster.platform)}
-        cores = share_cores(self.cluster, [d.id for d in self.cluster.devices if d.id in local])
+        local, cores = self.cluster.local, share_cores(self.cluster)
         for layout in self.layouts:
-            mine = [cores.get(device.id, ()) for device in layout.devices if device.id in local]
+            mine = [cores.get(device.id, ()) for device in layout.devices if device in local]
             try:
                 with pinned(set().union(*mine)):
                     yield from self._runs_on(layout)

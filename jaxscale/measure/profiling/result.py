@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxscale.core.results import Result
+from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.diagnosis.ranks import diagnose_ranks
 
@@ -29,8 +30,7 @@ class Profile(Measurements, Result):
     def _document(self) -> dict[str, Any]:
         diagnosis = diagnose_ranks(self.runs, self.ranks)
         return {
-            "format": "jaxscale.profile",
-            "version": 1,
+            **header("jaxscale.profile"),
             "platform": self.platform,
             "device_kind": self.device_kind,
             "emulated": self.emulated,
