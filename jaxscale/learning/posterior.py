@@ -54,6 +54,11 @@ def _log_slowdown(log_batch: np.ndarray, log_critical: np.ndarray) -> np.ndarray
     return np.logaddexp(0, log_critical - log_batch[:, None])
 
 
+def _offsets(points: Points, log_critical: np.ndarray) -> np.ndarray:
+    """The log S_min that each point implies: a row for each point, a column for each B_crit."""
+    return points.log_steps[:, None] - _log_slowdown(points.log_batch, log_critical)
+
+
 def _walk_covariance(points: Points, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of a unit walk that starts in the middle of the measured batches and runs both ways."""
     middle = points.log_batch.mean()
@@ -71,13 +76,12 @@ class _Scales(NamedTuple):
     log_evidence: np.ndarray
 
 
-def _condition(points: Points, grid: np.ndarray, z_noise: float, z_walk: float) -> _Scales:
+def _condition(points: Points, offsets: np.ndarray, z_noise: float, z_walk: float) -> _Scales:
     noise = _RUN_NOISE[0] * np.exp(_RUN_NOISE[1] * z_noise)
     walk = _WALK_PER_DOUBLING[0] * np.exp(_WALK_PER_DOUBLING[1] * z_walk)
     covariance = walk**2 * _walk_covariance(points, points.log_batch, points.log_batch)
     covariance += np.diag(noise**2 / points.runs)
     precision = np.linalg.inv(covariance)
-    offsets = points.log_steps[:, None] - _log_slowdown(points.log_batch, grid)
     log_min_steps = precision.sum(axis=0) @ offsets / precision.sum()
     residuals = offsets - log_min_steps
     repeats = points.runs.sum() - len(points.runs)
@@ -115,7 +119,7 @@ class Posterior:
         """Quantiles of the steps that one new run would take: a row a share, a column a batch."""
         points, log_batch = self.points, np.log(batch)
         log_critical = np.log(self.draws.critical_batch)
-        offsets = points.log_steps[:, None] - _log_slowdown(points.log_batch, log_critical)
+        offsets = _offsets(points, log_critical)
         cross = _walk_covariance(points, log_batch, points.log_batch)
         own = abs(log_batch - points.log_batch.mean()) / np.log(2)
         mean = _log_slowdown(log_batch, log_critical)
@@ -138,7 +142,8 @@ def infer(points: Points) -> Posterior:
     """The posterior, given runs at two batches or more."""
     first, last = points.log_batch[[0, -1]]
     grid, spacing = np.linspace(first - 4 * _PRIOR_TAIL, last + 4 * _PRIOR_TAIL, 1601, retstep=True)
-    scales = tuple(_condition(points, grid, a, b) for a in _SCALE_GRID for b in _SCALE_GRID)
+    offsets = _offsets(points, grid)
+    scales = tuple(_condition(points, offsets, a, b) for a in _SCALE_GRID for b in _SCALE_GRID)
     log_evidence = np.stack([scale.log_evidence for scale in scales])
     log_likelihood = np.logaddexp.reduce(log_evidence, axis=0)
     log_posterior = log_evidence - ((grid - grid.clip(first, last)) / _PRIOR_TAIL) ** 2 / 2
@@ -161,7 +166,7 @@ def least_squares(posterior: Posterior) -> tuple[float, float, float]:
     points, grid = posterior.points, posterior.grid
     weight = points.runs / points.runs.sum()
     for zoom in 1e-2 ** np.arange(1, 5):  # each pass searches a finer grid around the best so far
-        offsets = points.log_steps[:, None] - _log_slowdown(points.log_batch, grid)
+        offsets = _offsets(points, grid)
         losses = weight @ (offsets - weight @ offsets) ** 2
         best = losses.argmin()
         log_min_steps, log_critical = weight @ offsets[:, best], grid[best]
