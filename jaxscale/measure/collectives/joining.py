@@ -27,15 +27,15 @@ class Member(NamedTuple):
 
 
 def join(job: Rendezvous, timeout: float) -> tuple[Peers, list[Member]]:
-    """Wait for every process of `job`, and open the line to them."""
+    """Wait for every process of `job`, and connect to them."""
     if job.process_id != 0:
         job = job if job.port else _told_by_process_0(job)
         return _introduce(job, {0: _dial(job, timeout)}, timeout)
     with _listen(job.port) as server:  # closed again before JAX takes the same port
         if not job.port:
             job = _told_by_process_0(job._replace(port=server.getsockname()[1]))
-        lines = _admit(server, job, timeout)
-    return _introduce(job, lines, timeout)
+        connections = _admit(server, job, timeout)
+    return _introduce(job, connections, timeout)
 
 
 def join_jax(job: Rendezvous, members: list[Member], timeout: float) -> None:
@@ -76,17 +76,20 @@ def is_loopback(address: str) -> bool:
 
 
 def _introduce(
-    job: Rendezvous, lines: dict[int, socket.socket], timeout: float
+    job: Rendezvous, connections: dict[int, socket.socket], timeout: float
 ) -> tuple[Peers, list[Member]]:
     """Learn every process's node. One that reaches process 0 from its own address shares it."""
-    line = next(iter(lines.values()))
-    here, there = (
-        end[0].removeprefix("::ffff:") for end in (line.getsockname(), line.getpeername())
-    )
+    connection = next(iter(connections.values()))
+    ends = connection.getsockname(), connection.getpeername()
+    here, there = (end[0].removeprefix("::ffff:") for end in ends)
     at_home = job.process_id == 0 or here == there or is_loopback(here)
-    peers = Peers(job.process_id, lines, timeout)
+    peers = Peers(job.process_id, connections, timeout)
     mine = [None if at_home else here, there, socket.gethostname(), launchers.gpu_view()]
-    rows = peers.gather(mine)
+    try:
+        rows = peers.gather(mine)
+    except PeerLost as error:
+        peers.close(str(error))  # process 0 waits for the others to hang up
+        raise
     home = next((row[1] for row in rows if row[0]), job.host)
     return peers, [Member(row[0] or home, row[2], GpuView(*row[3])) for row in rows]
 
@@ -116,53 +119,54 @@ def _listen(port: int) -> socket.socket:
 
 
 def _admit(server: socket.socket, job: Rendezvous, timeout: float) -> dict[int, socket.socket]:
-    lines: dict[int, socket.socket] = {}
+    connections: dict[int, socket.socket] = {}
     deadline = time.monotonic() + timeout
     problem = None
-    while problem is None and len(lines) < job.processes - 1:
+    while problem is None and len(connections) < job.processes - 1:
         try:
             server.settimeout(max(deadline - time.monotonic(), 1e-3))
-            line, _ = server.accept()
+            connection, _ = server.accept()
         except TimeoutError:
-            absent = [str(peer) for peer in range(1, job.processes) if peer not in lines]
+            absent = [str(peer) for peer in range(1, job.processes) if peer not in connections]
             problem = (
                 f"process {first_few(absent, 8)} of {job.processes} did not join within "
                 f"{format_duration(timeout)}. Check that each was started and can reach "
                 f"{job.host}:{job.port}, or raise --timeout."
             )
             break
-        peer, processes = _greeting(line)
+        peer, processes = _greeting(connection)
         if peer is None:
-            line.close()
+            connection.close()
             continue
-        if peer in lines or processes != job.processes:
-            fault = "was given twice" if peer in lines else f"expects {processes} processes"
+        if peer in connections or processes != job.processes:
+            fault = "was given twice" if peer in connections else f"expects {processes} processes"
             problem = f"--process-id {peer} {fault}. Give each its own id and the same --processes."
             peer = -1
-        lines[peer] = line
+        connections[peer] = connection
     if problem is not None:
-        Peers(0, lines, timeout).close(problem)
+        Peers(0, connections, timeout).close(problem)
         raise PeerLost(problem)
-    return lines
+    return connections
 
 
-def _greeting(line: socket.socket) -> tuple[Any, Any]:
+def _greeting(connection: socket.socket) -> tuple[Any, Any]:
     """The caller's process id and process count; None for a stranger, such as a health check."""
-    line.settimeout(2)
+    connection.settimeout(2)
     with contextlib.suppress(OSError, ValueError, TypeError):
-        name, peer, processes = json.loads(line.recv(64, socket.MSG_WAITALL))
+        name, peer, processes = json.loads(connection.recv(64, socket.MSG_WAITALL))
         if name == "jaxscale":
             return int(peer), processes
     return None, None
 
 
 def _dial(job: Rendezvous, timeout: float) -> socket.socket:
+    greeting = json.dumps(["jaxscale", job.process_id, job.processes]).ljust(64).encode()
     deadline = time.monotonic() + timeout
     while True:
         try:
-            line = socket.create_connection((job.host, job.port), timeout=min(timeout, 5))
-            line.sendall(json.dumps(["jaxscale", job.process_id, job.processes]).ljust(64).encode())
-            return line
+            connection = socket.create_connection((job.host, job.port), timeout=min(timeout, 5))
+            connection.sendall(greeting)
+            return connection
         except OSError as error:
             if time.monotonic() > deadline:
                 raise PeerLost(

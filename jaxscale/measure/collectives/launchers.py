@@ -146,7 +146,7 @@ def start_jax(
         process_id,
         gpus,
         cluster_detection_method=detection,
-        heartbeat_timeout_seconds=int(2 * timeout) + 30,  # after our own line has given up
+        heartbeat_timeout_seconds=int(2 * timeout) + 30,  # after `Peers` has given up
     )
 
 

@@ -1,8 +1,9 @@
-"""A line from every process to process 0, beside JAX's own.
+"""TCP heartbeats to rank 0, separate from jax.distributed.
 
-JAX aborts a process whose peer is missing, and a collective may wait for a dead peer for ever.
-This line knows who is missing while there is still time to say so and to save results. It carries
-JSON, one message a line; an empty line is a heartbeat.
+JAX's own heartbeats abort the process when a peer is missing. With `jax_enable_recoverability`
+they leave it waiting in a collective instead. These connections tell who is missing while there is
+still time to say so and to save results. They carry JSON, one message a line; an empty line is a
+heartbeat.
 """
 
 import contextlib
@@ -29,19 +30,21 @@ class PeerLost(JaxscaleError):
 class Peers:
     """This process's connections: to every other for process 0, and to process 0 for the rest."""
 
-    def __init__(self, process_id: int, lines: dict[int, socket.socket], timeout: float) -> None:
-        self._id, self._lines, self._timeout = process_id, lines, timeout
-        self._inbox: dict[int, deque[Any]] = {peer: deque() for peer in lines}
-        self._open = set(lines)
+    def __init__(
+        self, process_id: int, connections: dict[int, socket.socket], timeout: float
+    ) -> None:
+        self._id, self._connections, self._timeout = process_id, connections, timeout
+        self._inbox: dict[int, deque[Any]] = {peer: deque() for peer in connections}
+        self._open = set(connections)
         self._failure: str | None = None
         self._changed = threading.Condition()
         self._sending = threading.Lock()
         self._closed = False
-        for line in lines.values():
-            line.settimeout(timeout)
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for connection in connections.values():
+            connection.settimeout(timeout)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._listener = threading.Thread(target=self._listen, daemon=True)
-        if lines:
+        if connections:
             self._listener.start()
 
     def gather(self, value: Any = None) -> list[Any]:
@@ -49,13 +52,13 @@ class Peers:
         if self._id != 0:
             self._send({"value": value})
             return self._receive(0)
-        values = [value, *(self._receive(peer) for peer in sorted(self._lines))]
+        values = [value, *(self._receive(peer) for peer in sorted(self._connections))]
         self._send({"value": values})
         return values
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work`, but raise PeerLost as soon as a peer is lost, even if `work` hangs."""
-        if not self._lines:
+        if not self._connections:
             return work()
         results: list[T] = []
         errors: list[BaseException] = []
@@ -72,7 +75,7 @@ class Peers:
         with self._changed:
             self._changed.wait_for(lambda: results or errors or self._failure)
             if errors and not isinstance(errors[0], JaxscaleError):
-                # A collective can notice a dead peer a moment before this line does.
+                # A collective can notice a dead peer a moment before the listener does.
                 self._changed.wait_for(lambda: self._failure, timeout=2 * HEARTBEAT)
         if results:
             return results[0]
@@ -88,16 +91,16 @@ class Peers:
         else:
             self._send({"done": True})
         self._closed = True
-        for line in self._lines.values():
+        for connection in self._connections.values():
             with contextlib.suppress(OSError):
-                line.shutdown(socket.SHUT_WR)
+                connection.shutdown(socket.SHUT_WR)
 
     def _send(self, message: dict[str, Any] | None) -> None:
         data = ("" if message is None else json.dumps(message)).encode() + b"\n"
         with self._sending:
             for peer in list(self._open):
-                with contextlib.suppress(OSError):  # the listener reports a broken line
-                    self._lines[peer].sendall(data)
+                with contextlib.suppress(OSError):  # the listener reports a broken connection
+                    self._connections[peer].sendall(data)
 
     def _receive(self, peer: int) -> Any:
         with self._changed:
@@ -114,11 +117,11 @@ class Peers:
     def _listen(self) -> None:
         beat = time.monotonic()
         # Process 0 says nothing while it waits for the last to join, and then says who did not.
-        heard = dict.fromkeys(self._lines, beat + 4 * HEARTBEAT)
-        unread = dict.fromkeys(self._lines, b"")
+        heard = dict.fromkeys(self._connections, beat + 4 * HEARTBEAT)
+        unread = dict.fromkeys(self._connections, b"")
         with selectors.DefaultSelector() as selector:
-            for peer, line in self._lines.items():
-                selector.register(line, selectors.EVENT_READ, peer)
+            for peer, connection in self._connections.items():
+                selector.register(connection, selectors.EVENT_READ, peer)
             while self._open:
                 for key, _ in selector.select(HEARTBEAT):
                     heard[key.data] = time.monotonic()
@@ -132,13 +135,13 @@ class Peers:
                         self._lose(peer, f"has been silent for {format_duration(self._timeout)}")
                 with self._changed:
                     self._changed.notify_all()
-        for line in self._lines.values():
-            line.close()
+        for connection in self._connections.values():
+            connection.close()
 
     def _read(self, peer: int, unread: bytes) -> bytes:
         """Take what `peer` sent, and return the unfinished last line."""
         try:
-            data = self._lines[peer].recv(2**16)
+            data = self._connections[peer].recv(2**16)
         except OSError:
             data = b""
         if not data:
