@@ -99,17 +99,18 @@ def test_two_processes_at_one_address_are_one_node_and_only_the_first_speaks(sta
     assert [path.read_text() for path in tmp_path.iterdir()] == [out]
 
 
-def test_processes_that_jax_has_joined_already_find_each_other():
+def test_importing_starts_no_backend_and_processes_that_jax_has_joined_find_each_other():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     code = f"""
 import socket, sys, jax
 from jaxscale.measure.collectives import cluster
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
 socket.gethostname = lambda: "localhost"
 jax.distributed.initialize({address!r}, 2, int(sys.argv[1]))
 with cluster.connect() as pool:
     found = pool.gather(pool.leader), len(pool.devices), len(pool.nodes)
-sys.exit(found != ([True, False], 2, 1))
+sys.exit(found != ([True, False], 6, 1))
 """
     both = [subprocess.Popen([sys.executable, "-c", code, rank]) for rank in "01"]
     assert [process.wait(timeout=300) for process in both] == [0, 0]
@@ -121,7 +122,7 @@ def test_ranks_are_taken_from_mpirun():
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         env = os.environ | {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}"}
-    command = [*launcher, *BENCH, *SMALL, "--json"]
+    command = [*launcher, *BENCH, "--min-bytes", "4KiB", "--max-bytes", "4KiB", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
     assert done.returncode == 0, done.stderr
     document = json.loads(done.stdout)
@@ -202,11 +203,6 @@ def test_the_record_of_version_1_still_opens():
     stored = document["bandwidth"]["intra_node"]["value"]
     assert model.bandwidth.intra_node.value == pytest.approx(stored, rel=0.1)
     assert len(model.sweeps) == pd.DataFrame(document["collectives"]).devices.nunique()
-
-
-def test_importing_starts_no_backend():
-    code = "import jaxscale.measure.collectives, jax; jax.config.update('jax_num_cpu_devices', 3)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.fixture(scope="module")

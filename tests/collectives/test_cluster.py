@@ -53,7 +53,8 @@ def test_a_failure_reaches_processes_that_hang(port):
     stuck.set()
 
 
-def test_a_silent_peer_is_given_up(port):
+def test_a_silent_peer_is_given_up(port, monkeypatch):
+    monkeypatch.setattr("jaxscale.measure.collectives.peers.HEARTBEAT", 0.02)
     with socket.create_server(("127.0.0.1", port)) as server:
         mute = socket.create_connection(("127.0.0.1", port))
         with mute, pytest.raises(PeerLost, match="process 1 has been silent"):

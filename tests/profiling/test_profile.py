@@ -12,11 +12,14 @@ import jaxscale
 from jaxscale.measure.profiling import cores
 
 SMALL = ["--params", "4k", "--batch-per-device", "4,16", "--steps", "5", "--json"]
+# Compiling takes far longer than training a model this small.
+QUICK_COMPILE = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
 def start(*flags):
     command = [sys.executable, "-m", "jaxscale", "profile", *map(str, flags)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, env=os.environ | QUICK_COMPILE, **pipes)
 
 
 def test_two_processes_leave_every_ranks_file_with_the_first(tmp_path):
@@ -54,12 +57,13 @@ work = task.built_in(256, [8])
 trainer = Trainer(work, optax.sgd(0.1), jax.devices())
 whole = work.batch(8)
 trainer.step(jax.tree.map(lambda x: x.reshape(2, 4, -1), whole), Recorder(sys.argv[1]))
-gradients = jax.grad(work.loss)(work.parameters, whole)
+gradients = jax.device_get(jax.jit(jax.grad(work.loss))(work.parameters, whole))
 for replicas, before, gradient in zip(trainer.parameters, work.parameters, gradients):
     assert abs(gradient).max() > 0.01
     np.testing.assert_allclose(replicas, [before - 0.1 * gradient] * 2, atol=1e-5)
 """
-    ended = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True)
+    command = [sys.executable, "-c", script, tmp_path]
+    ended = subprocess.run(command, capture_output=True, env=os.environ | QUICK_COMPILE)
     assert ended.returncode == 0, ended.stderr.decode()
 
 
