@@ -82,7 +82,7 @@ def test_gustafsons_law_is_amdahls_for_the_grown_problem():
 
 
 def test_seven_billion_parameters_in_bf16_are_14_gb():
-    size = units.parse_count("7B", "") * units.dtype_bytes("bf16", "")
+    size = units.parse_count("7B", "") * units.DTYPE_BYTES["bf16"]
     assert size == units.parse_bytes("14GB", "") == 14e9
 
 

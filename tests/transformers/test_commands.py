@@ -70,7 +70,7 @@ def test_a_config_file_gives_what_the_name_does(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "remedy"),
     [
-        ("--devices 60 --tensor-parallel 8", "Use 56 or 64 devices"),
+        ("--devices 60 --tensor-parallel 8", "such as 56 or 64"),
         ("--devices 64 --global-batch 100", "global batch of 64 or 128"),
         ("--devices 96 --tensor-parallel 6", "The nearest that does is 8"),
         ("--devices 8 --expert-parallel 2", "Drop --expert-parallel"),
