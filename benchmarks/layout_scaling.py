@@ -1,4 +1,4 @@
-"""Score the transformer laws on the scaling series whose shapes are known, beside the scaling fit.
+"""Score fits with a model's shape, beside fits without, on the series whose shapes are known.
 
     python benchmarks/layout_scaling.py
 
@@ -8,6 +8,7 @@ priors that ship, which have seen it. Figures are in percent.
 """
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,7 @@ from published import Series, all_series, cuts
 
 import jaxscale
 from jaxscale.core.columns import SHAPE_COLUMNS
-from jaxscale.fitting.rows import Rows
-from jaxscale.fitting.transformer import calibrate, describe
+from jaxscale.fitting.transformer import calibration
 from jaxscale.fitting.transformer.priors import LayoutPriors
 
 # For each source of series: the source of layouts that gives its shapes, and its accelerator.
@@ -31,34 +31,27 @@ SHAPES = {
 FACTS = ["params", *SHAPE_COLUMNS, "accelerator", "device_memory", "link", "framework", "precision"]
 
 
-def described(
-    series: Series, runs: pd.DataFrame, published: pd.DataFrame
-) -> tuple[Rows, np.ndarray]:
-    """The rows of `runs` with the series' shape, and their step times. Recompute stays blank."""
+def with_shape(series: Series, published: pd.DataFrame) -> dict:
+    """`fit`'s keywords, with the series' shape and hardware. Recompute stays blank."""
     source, accelerator = SHAPES[series.source]
     own = published[(published.source == source) & (published.accelerator == accelerator)]
-    nearest = own.loc[(own.params - series.keywords["params"]).abs().idxmin()]
-    rows = describe(runs.assign(**series.keywords | nearest[FACTS].to_dict()))
-    per_sample = rows.layout.sequence_length if series.keywords["unit"] == "tokens/s" else 1
-    return rows, rows.layout.global_batch * per_sample / runs.throughput.to_numpy()
+    nearest = own.loc[(own.params - series.keywords["params"]).abs().idxmin(), FACTS].dropna()
+    return series.keywords | nearest.to_dict()
 
 
 def score(priors: dict[str, LayoutPriors]) -> pd.DataFrame:
     """For each law, kind of cut and source: the error, the coverage and the interval's width."""
     published, found = pd.read_csv(RUNS), []
     for series in (one for one in all_series() if one.source in SHAPES):
-        rows, times = described(series, series.runs, published)
+        own = priors[SHAPES[series.source][0]]
         for kind, seen, ahead in cuts(series):
-            cut, own = len(seen.runs), priors[SHAPES[series.source][0]]
-            fitted = calibrate(rows.take(slice(cut)), times[:cut], priors=own)
-            speeds = times[cut:, None] / fitted.time_draws(rows.take(slice(cut, None)))
             layouts = ahead.drop(columns="throughput").to_dict("list")
-            scaled = jaxscale.fit(seen.runs, **seen.keywords).predict(**layouts)
-            ratios = {
-                "transformer": np.quantile(speeds, [0.5, 0.05, 0.95], axis=1),
-                "scaling": scaled[["throughput", "low", "high"]].values.T / ahead.throughput.values,
-            }
-            for law, (middle, low, high) in ratios.items():
+            with mock.patch.object(calibration, "learned_priors", lambda own=own: own):
+                shaped = jaxscale.fit(seen.runs, **with_shape(seen, published))
+            fits = {"with a shape": shaped, "without": jaxscale.fit(seen.runs, **seen.keywords)}
+            for law, fit in fits.items():
+                predicted = fit.predict(**layouts)[["throughput", "low", "high"]]
+                middle, low, high = predicted.values.T / ahead.throughput.values
                 figures = {
                     "error": 100 * np.abs(np.log(middle)),
                     "coverage": 100.0 * ((low <= 1) & (high >= 1)),

@@ -91,7 +91,7 @@ def _model_rules(model: Model) -> Iterator[Rule]:
     )
     yield divides("kv_heads", model.kv_heads, model.heads, "attention heads", "heads")
     yield Rule(
-        model.head_dim % 1 > 0,
+        (model.hidden % model.heads > 0) & ~(model.head_dim % 1 == 0),
         ("heads", "hidden"),
         "--heads {heads:.0f} does not divide the width of {hidden:,.0f}. The nearest that does is "
         "{nearest}; or give --head-dim.",

@@ -101,8 +101,9 @@ class AnyLayout:
         limits = self.limits
         sizes = {name: getattr(limits, name) or np.nan for name in ("devices", "accumulation")}
         layout = self._with_held(row.layout._replace(**sizes))
-        chosen_later = {"pipeline_parallel", "shard_size"} - self._held.keys()
-        rules.misfits(row.replace(layout=layout), self._held.keys(), chosen_later)
+        # Other degrees break the fewest rules at 1, but virtual stages need a pipeline.
+        stages = {"pipeline_parallel"} - self._held.keys() if layout.virtual_stages > 1 else set()
+        rules.misfits(row.replace(layout=layout), self._held.keys(), stages)
         if limits.devices:
             degrees = {name: [self._held.get(name, 1)] for name in DEGREES}
             rules.check_sizes(Columns({"devices": [limits.devices], **degrees}))

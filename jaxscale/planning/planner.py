@@ -10,6 +10,7 @@ import pandas as pd
 from jaxscale.analysis import FitResult
 from jaxscale.core import units
 from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.values import MEMORY
 from jaxscale.fitting import prediction
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.request import MODEL_COLUMNS
@@ -20,7 +21,7 @@ from jaxscale.planning.choices import Choice
 from jaxscale.planning.goals import Option, parse_goal
 from jaxscale.planning.limits import Limits, parse_limits
 from jaxscale.planning.market import Market
-from jaxscale.planning.offers import Amount, OfferTable, parse_currency
+from jaxscale.planning.offers import Amount, OfferTable, optional, parse_currency
 from jaxscale.planning.prices import Prices
 from jaxscale.planning.reliability import parse_reliability
 from jaxscale.planning.result import Plan, Scope
@@ -42,7 +43,7 @@ def _posterior(
             "A plan needs a model or a fit. Give --model, such as llama-3.1-8b or a config.json, "
             "or the file from `jaxscale fit --out`."
         )
-    if measured_on is not None or memory is not None:
+    if measured_on is not None or optional(MEMORY.parse, memory, "--device-memory"):
         raise InputError(
             "--measured-on and --device-memory describe the runs of a fit, and there is none. "
             "Name what to rent with --hardware, or list it in --offers."

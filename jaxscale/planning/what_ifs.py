@@ -37,7 +37,7 @@ def posterior_of(fit: FitResult, measured_on: str | None, memory: Amount) -> Pos
             "training logs with it, or give its bandwidth to `jaxscale estimate --link`."
         )
     node = optional(catalogue().find, measured_on, "--measured-on")
-    return fit.posterior.measured_on(node, optional(values.MEMORY.parse, memory, "--memory"))
+    return fit.posterior.measured_on(node, optional(values.MEMORY.parse, memory, "--device-memory"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,6 +85,13 @@ def _draws(fits: FitPair, match: Match, tolerance: float) -> list[np.ndarray]:
     # The smoother fit's noise, because a real loss at one device count makes the other look noisy.
     noise = _run_noise(fits, np.subtract(predicted, fitted).std(axis=1).min()) * run_noise()
     direct = [np.median(runs) + noise / np.sqrt(len(runs)) for runs in starmap(_measured, sides)]
+    if all(
+        len(fit.usual.curve) == 1 for fit in fits
+    ):  # with no other size, only the noise is known
+        fitted = [
+            draws + np.median(own) - np.median(draws)
+            for draws, own in zip(fitted, direct, strict=True)
+        ]
     first, second = (judge(_change(*draws), tolerance) for draws in (direct, fitted))
     return fitted if first == "unclear" and second in ("better", "worse") else direct
 

@@ -127,16 +127,20 @@ class Trend(Posterior):
 
     def _resharded(self, layout: Layout) -> np.ndarray:
         was = self.fit.layout
-        return (layout.sharding != was.sharding) | (layout.shard_size != was.shard_size)
+        now, before = (
+            np.where(size > 0, np.minimum(size, layout.devices), layout.devices)
+            for size in (layout.shard_size, was.shard_size)
+        )
+        return (layout.sharding != was.sharding) | (now != before)
 
     def _steps(self, rows: Rows, draws: Coefficients) -> Step:
         carried = self._carried(draws, rows, noise_draws())
         return over_draws(carried, self.fit.model, rows.layout, first(rows.cluster))
 
     def time_draws(self, rows: Rows, repeat: int | None = 0) -> np.ndarray:
-        draws = self.fit.posterior
-        if repeat is not None:
-            draws = with_run_noise(draws, self.fit.noise * np.roll(run_noise(), repeat))
+        if repeat is None:
+            return np.asarray(self._steps(rows, self.fit.posterior).total)
+        draws = with_run_noise(self.fit.posterior, self.fit.noise * np.roll(run_noise(), repeat))
         doubt = np.outer(self._resharded(rows.layout), _OTHER_SHARDING * noise_draws().sharding)
         return np.asarray(self._steps(rows, draws).total) * np.exp(doubt)
 
@@ -238,9 +242,9 @@ class Trend(Posterior):
             notes += transfer.notes
         if not np.isclose(layout.gradient_width, was.gradient_width * rows.scale.gradient_bytes):
             notes.append(f"the measured gradients have {was.gradient_width:.3g} bytes a parameter")
-        if self._resharded(layout):
+        if self._resharded(rows.layout).any():
             named = list(SHARDING_STAGES)[int(layout.sharding)]
-            if layout.shard_size != was.shard_size:
+            if layout.shard_size not in (0, was.shard_size):
                 named += f" in groups of {layout.shard_size:.0f}"
             notes.append(f"{named} moves other bytes than was measured, and changes nothing else")
         return notes
