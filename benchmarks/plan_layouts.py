@@ -16,6 +16,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -28,10 +29,10 @@ from jaxscale.planning.goals import Goal
 from jaxscale.planning.limits import parse_limits
 from jaxscale.planning.market import Market
 from jaxscale.planning.prices import Prices
-from jaxscale.planning.relaxation import screen, surrogate_of
 from jaxscale.planning.reliability import parse_reliability
 from jaxscale.planning.search import Search
 from jaxscale.planning.space import COLUMN, as_rows
+from jaxscale.planning.surrogate import screen, surrogate_of
 from jaxscale.planning.workload import parse_workload
 
 MODELS = (
@@ -41,8 +42,9 @@ MODELS = (
 )  # fmt: skip
 NODES = ("p4de", "p5.48xlarge", "p5en", "p6-b200", "p6e-gb200", "BM.GPU.MI355X.8", "v5p-8")
 FRAMEWORKS = (None, None, "megatron", "torchtitan", "maxtext")
-COMMAND = (
-    "plan --model llama-3.1-405b --tokens 15T --sequence-length 8192 --global-batch-tokens 16Mi"
+COMMAND = (  # the README's
+    "plan --model llama-3.1-70b --tokens 2T --sequence-length 8192 --global-batch-tokens 4Mi "
+    "--deadline 30d"
 )
 
 
@@ -180,11 +182,17 @@ def cost_of(*arguments):
 
 
 def timing():
-    command = ("-m", "jaxscale", *COMMAND.split(), "--deadline", "90d")
-    print(f"First run, which may compile: {cost_of(*command)[0]:.1f} s")
-    pairs = [(cost_of("-c", "import jax, optax, pandas")[0], *cost_of(*command)) for _ in range(3)]
-    imports, seconds, peak = np.min(pairs, axis=0)
-    print(f"{seconds:.1f} s, {seconds / imports:.1f} times the imports' {imports:.1f} s.")
+    """The least of three trials, each of which begins with an empty cache."""
+    trials, command = [], ("-m", "jaxscale", *COMMAND.split())
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as os.environ["JAXSCALE_CACHE"]:
+            first, imports = cost_of(*command)[0], cost_of("-c", "import jax, optax, pandas")[0]
+            trials.append((imports, first, *cost_of(*command)))
+    imports, first, later, peak = np.min(trials, axis=0)
+    for name, seconds in (("The first plan", first), ("A later one", later)):
+        print(
+            f"{name}: {seconds:.1f} s, {seconds / imports:.1f} times the imports' {imports:.1f} s."
+        )
     print(f"Peak memory: {peak / 1e9:.2f} GB.")
 
 

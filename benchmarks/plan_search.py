@@ -3,8 +3,8 @@
     python benchmarks/plan_search.py quality [--problems 200] [--seed 0]
     python benchmarks/plan_search.py time
 
-Both methods judge layouts with the same law over 512 draws. The gradient method runs alone here:
-`plan` also follows up the frontier's layouts, and tries all of a small space. Times are CPU time.
+Both judge layouts with the same law over 512 draws. The search by screening runs alone here: `plan`
+also follows up the frontier's layouts, and tries all of a small space. Times are CPU time.
 plan_layouts.py does the same for transformers.
 """
 
@@ -20,9 +20,9 @@ from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.divisors import divisors
 from jaxscale.fitting.scaling.evaluation import DRAWS, over_draws
 from jaxscale.planning.goals import Candidate, Goal
-from jaxscale.planning.relaxation import few_of
 from jaxscale.planning.search import Search
 from jaxscale.planning.space import LayoutSpace, Setting, as_rows
+from jaxscale.planning.surrogate import few_of
 from jaxscale.planning.workload import NO_CRITICAL_BATCH, Workload
 
 MODES = ("measured batch", "global batch", "critical batch")
@@ -132,7 +132,7 @@ def compare(seed, **sizes):
     everything = Search(candidates, work, Goal(confidence=confidence)).exhaustively()
     goal = binding_goal(rng, everything, confidence)
     search = Search(candidates, work, goal)
-    pick = search.by_gradient()[0]
+    pick = search.by_screening()[0]
     assert pick[:2] in {option[:2] for option in everything}
     return gap(goal, pick, min(everything, key=goal.rank)), len(search.options), len(everything)
 
@@ -155,9 +155,9 @@ def quality(problems, seed):
 
 def timing():
     started = time.process_time()
-    Search(*random_problem(2), Goal()).by_gradient()
+    Search(*random_problem(2), Goal()).by_screening()
     print(f"Compiling, once: {time.process_time() - started:.1f} s\n")
-    print("| offers | most nodes | largest batch | layouts | exhaustive | gradient | gap |")
+    print("| offers | most nodes | largest batch | layouts | exhaustive | screening | gap |")
     print("| --- " * 7 + "|")
     for size in [(1, 4, 4), (1, 16, 16), (4, 32, 16), (4, 128, 32)]:
         candidates, work = random_problem(2, MODES[2], *size)
@@ -166,7 +166,7 @@ def timing():
         slow = time.process_time() - started
         goal = binding_goal(np.random.default_rng(2), everything, 0.9)
         started = time.process_time()
-        pick = Search(candidates, work, goal).by_gradient()[0]
+        pick = Search(candidates, work, goal).by_screening()[0]
         quick = time.process_time() - started
         miss = gap(goal, pick, min(everything, key=goal.rank))
         cells = [*size, f"{len(everything):,}", f"{slow:.2f} s", f"{quick:.2f} s", f"{miss:.2%}"]

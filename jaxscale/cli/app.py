@@ -1,5 +1,7 @@
 """The list of commands, and how failures become messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -46,12 +48,17 @@ def _root(
     """Predict how training scales to more GPUs or TPUs, from the logs you already have."""
     if context.invoked_subcommand not in _MEASURING and "jax" not in sys.modules:
         os.environ["JAX_PLATFORMS"] = "cpu"
+        # A fit's matrices are so small that BLAS's threads only wait for each other.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # A full collection walks all that JAX and pandas define, and Python makes two as it exits.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         # On some processors, JAX 0.10.0 prints a harmless error for each cached program it loads.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
-def build_app() -> typer.Typer:
-    """The Typer application with every command."""
+def build_app(asked: str = "") -> typer.Typer:
+    """The Typer application: with only the command that is `asked` for, or else with all."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -60,7 +67,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in COMMANDS:
+    for name in [asked] if asked in COMMANDS else COMMANDS:
         command = import_module(f"jaxscale.cli.{name}").command
         # Left to itself, the list of commands cuts each summary off at the screen's edge.
         app.command(name.replace("_", "-"), short_help=command.__doc__.split("\n")[0])(command)
@@ -72,7 +79,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.warn(message)
-            build_app()(arguments, prog_name="jaxscale")
+            build_app(*(sys.argv[1:] if arguments is None else arguments)[:1])(
+                arguments, prog_name="jaxscale"
+            )
     except JaxscaleError as error:
         output.fail(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -22,8 +22,8 @@ class Candidate(NamedTuple):
     """An offer as the search sees it.
 
     Attributes:
-        few_draws: along a leading axis. With `model` and `cluster` they give the smooth surrogate
-            that the search descends and screens layouts with.
+        few_draws: along a leading axis. With `model` and `cluster` they give the surrogate
+            that the search screens layouts with.
         step_times: a line for each layout and a column for each draw: what `predict` summarises.
         memory_shares: the same for the memory needed, over the device's. None where it is not
             modelled, and `space` holds only what fits.

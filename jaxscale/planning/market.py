@@ -20,9 +20,9 @@ from jaxscale.planning.goals import Candidate, Goal, Option
 from jaxscale.planning.limits import Excluded, Limits
 from jaxscale.planning.measured_space import MeasuredLayout
 from jaxscale.planning.prices import Exclusion, Prices, best_buys
-from jaxscale.planning.relaxation import FEW_DRAWS, few_of
 from jaxscale.planning.reliability import Reliability
 from jaxscale.planning.space import ALL_DEVICES, LayoutSpace, as_rows
+from jaxscale.planning.surrogate import FEW_DRAWS, few_of
 from jaxscale.planning.workload import Workload, WorkRequest
 
 # A plan that keeps the measured layout can still change these.

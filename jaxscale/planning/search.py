@@ -1,4 +1,4 @@
-"""The search for a plan: descend the surrogate, round, improve, and check under all the draws."""
+"""The search for a plan: screen a sample, climb to better neighbours, and check under all draws."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,24 +8,13 @@ import numpy as np
 
 from jaxscale.core.layout import Layout
 from jaxscale.planning.goals import Candidate, Goal, Option
-from jaxscale.planning.relaxation import Descent, descend, few_of, screen, surrogate_of
 from jaxscale.planning.space import COLUMN, LayoutSpace, as_rows
+from jaxscale.planning.surrogate import screen, surrogate_of
 from jaxscale.planning.workload import Workload
 
-_NOWHERE = Layout(*np.zeros(len(COLUMN)))
-# Where descents start, as a share of each field's range: plain sharding and deep pipelines, on few
-# devices and on many.
-_STARTS = (
-    _NOWHERE._replace(devices=0.3, batch_per_device=0.5, accumulation=0.5, sharding=1, recompute=1),
-    _NOWHERE._replace(devices=1, batch_per_device=0.3, sharding=1, shard_size=1, tensor_parallel=1),
-    _NOWHERE._replace(devices=0.7, sharding=0.5, shard_size=1, virtual_stages=1)._replace(
-        tensor_parallel=0.6, pipeline_parallel=0.5, context_parallel=0.3, expert_parallel=0.6
-    ),
-    _NOWHERE._replace(batch_per_device=1, sharding=0.5, shard_size=1, pipeline_parallel=0.2),
-)
-_FEW_LAYOUTS = 3000  # trying this many is quicker than preparing the descent
-_SAMPLE = 256  # meshes from which the surrogate gets its first correction
-_SETTLED = 2  # of the layouts that one offer's descents lead to
+_FEW_LAYOUTS = 3000  # trying this many is quicker than searching
+_SAMPLE = 1024  # layouts of each offer that are screened for places to start
+_SETTLED = 2  # of the layouts that those lead to
 _RUNNERS_UP = 4
 # How far the surrogate may be wrong about a neighbour, in the logs of memory and of time.
 _DOUBT = np.array([0.04, 0.03])
@@ -123,14 +112,12 @@ class Search:
     def _best_screened(self, offer: int, rows: np.ndarray, goal: Goal) -> np.ndarray:
         return rows[self._order(offer, rows, self._screened(offer, rows), goal)[0]]
 
-    def _climb(
-        self, offer: int, space: LayoutSpace, row: np.ndarray, goal: Goal, effort: Effort
-    ) -> Option:
+    def _climb(self, offer: int, space: LayoutSpace, row: np.ndarray, goal: Goal) -> Option:
         """Move to the surrogate's best neighbour until none is better, and judge that layout."""
         seen = set()
         while row.tobytes() not in seen:
             seen.add(row.tobytes())
-            row = self._best_screened(offer, space.neighbours(row, effort.meshes), goal)
+            row = self._best_screened(offer, space.neighbours(row, _QUICK.meshes), goal)
         return self.judge(offer, row[None])[0]
 
     def _shortlist(self, offer: int, rows: np.ndarray, goal: Goal, effort: Effort) -> np.ndarray:
@@ -159,43 +146,39 @@ class Search:
                 return best
             option = best
 
-    def descents(self) -> list[list[np.ndarray]]:
-        """For each offer, the fractional rows that its descents reach."""
-        descents = []
-        for offer, candidate in enumerate(self.candidates):
-            meshes = candidate.space.meshes
-            sample = self._best_screened(offer, few_of(meshes, _SAMPLE), self.goal)
-            self._correct(self.judge(offer, sample[None])[0])
-            given = candidate, self._surrogates[offer], self._margins[offer], self.goal
-            descents += [Descent.of(*given, start) for start in _STARTS]
-        points = descend(descents)
-        return [points[at : at + len(_STARTS)] for at in range(0, len(points), len(_STARTS))]
+    def _starts(self, offer: int) -> np.ndarray:
+        """The best of a wide sample for each sharding, with a pipeline and without, in order.
 
-    def _rounded(self, offer: int, points: Sequence[np.ndarray]) -> np.ndarray:
-        """The best allowed layout beside any of `points`."""
-        space = self.candidates[offer].space
-        # A mesh is itself a layout, in case no rounding is allowed.
-        rows = np.vstack([*map(space.roundings, points), space.meshes[-1:]])
-        return self._best_screened(offer, rows, self.goal)
+        No small step leads from one of these to another.
+        """
+        rows = self.candidates[offer].space.sample(_SAMPLE)
+        logs = screen(self._surrogates[offer], rows)
+        self._correct(self.judge(offer, rows[self._order(offer, rows, logs, self.goal)[:1]])[0])
+        rows = rows[self._order(offer, rows, logs + self._margins[offer], self.goal)]
+        layouts = Layout(*rows.T)
+        valleys = 2 * layouts.sharding + (layouts.pipeline_parallel > 1)
+        return rows[np.sort(np.unique(valleys, return_index=True)[1])]
 
-    def _improved(self, offer: int, seeds: Sequence[np.ndarray], effort: Effort) -> Option:
+    def _first_look(self, offer: int, start: np.ndarray) -> Option:
+        """Near enough to the offer's best to tell whether it deserves a full search."""
         space, goal = self.candidates[offer].space, self.goal
-        climbed = dict.fromkeys(self._climb(offer, space, seed, goal, effort) for seed in seeds)
-        starts = sorted(climbed, key=goal.rank)[:_SETTLED]
-        return min((self._settle(one, space, goal, effort) for one in starts), key=goal.rank)
+        return self._settle(self._climb(offer, space, start, goal), space, goal, _QUICK)
 
-    def by_gradient(self) -> list[Option]:
+    def _search(self, offer: int, seeds: Iterable[np.ndarray]) -> None:
+        """Climb from each seed, and settle the best."""
+        space, goal = self.candidates[offer].space, self.goal
+        climbed = dict.fromkeys(self._climb(offer, space, seed, goal) for seed in seeds)
+        for option in sorted(climbed, key=goal.rank)[:_SETTLED]:
+            self._settle(option, space, goal, self._thorough)
+
+    def by_screening(self) -> list[Option]:
         """The best option of each offer, or its nearest to feasible. The best of all is first."""
-        reached = self.descents()
-        firsts = [
-            self._improved(offer, [self._rounded(offer, points)], _QUICK)
-            for offer, points in enumerate(reached)
-        ]
+        starts = [self._starts(offer) for offer in range(len(self.candidates))]
+        firsts = [self._first_look(offer, rows[0]) for offer, rows in enumerate(starts)]
         leading = np.array(min(map(self.goal.rank, firsts))[:4])
         for option in firsts:
             if (np.array(self.goal.rank(option)[:4]) <= _CLOSE * leading).all():
-                others = [self._rounded(option.offer, [point]) for point in reached[option.offer]]
-                self._improved(option.offer, [np.array(option.layout), *others], self._thorough)
+                self._search(option.offer, [np.array(option.layout), *starts[option.offer][1:]])
         return self.leaders()
 
     def leaders(self) -> list[Option]:
@@ -222,7 +205,7 @@ class Search:
         found = []
         for guess in [*fitting, *[one for one in cheapest if one.memory_share > 1][-2:]]:
             space = self.candidates[guess.offer].space.on(guess.layout.nodes)
-            climbed = self._climb(guess.offer, space, np.array(guess.layout), goal, _QUICK)
+            climbed = self._climb(guess.offer, space, np.array(guess.layout), goal)
             found.append(self._settle(climbed, space, goal, _QUICK))
         return [one for one in found if one.memory_share <= 1]
 
@@ -245,11 +228,11 @@ class Search:
             sampled = [set(one.space.sample_sizes) for one in self.candidates]
             sizes = [one for one in fastest if one.layout.nodes in sampled[one.offer]]
             return self.leaders(), [one for one in sizes if one.memory_share <= 1]
-        first = self.by_gradient()
+        first = self.by_screening()
         sizes = self.by_size(first)
-        # A tight limit may be met only in a valley that no descent found.
+        # A tight limit may be met only in a valley that no start led to.
         if (best := self.leaders()[0]) != first[0]:
-            self._improved(best.offer, [np.array(best.layout)], self._thorough)
+            self._search(best.offer, [np.array(best.layout)])
         return self.leaders(), sizes
 
 

@@ -1,4 +1,4 @@
-"""The layouts that one offer allows: all of them, the nearest to a point, and neighbours.
+"""The layouts that one offer allows: all of them, a sample, and a layout's neighbours.
 
 Many layouts travel as rows: an array with a line for each layout and a column for each field.
 """
@@ -15,7 +15,7 @@ from jaxscale.core.layout import Layout
 from jaxscale.core.units import MAX_DEVICES
 from jaxscale.fitting.scaling.evaluation import as_matrix
 
-# The `shard_size` of one group of all the devices, which a descent can reach as it cannot reach 0.
+# The `shard_size` of one group of all the devices, so that it sorts after the smaller groups.
 ALL_DEVICES = MAX_DEVICES
 COLUMN = {name: index for index, name in enumerate(Layout._fields)}
 _MESH = [
@@ -24,7 +24,7 @@ _MESH = [
 ]
 # How far neighbours lie along one setting, in places among its values.
 _STRIDES = (-64, -27, -11, -5, -2, -1, 0, 1, 2, 5, 11, 27, 64)
-_FAR_MESHES, _ROUNDED_MESHES = 96, 4
+_FAR_MESHES, _MANY_VALUES = 96, 16
 # Rows with different products with these numbers differ.
 _FINGERPRINT = np.sqrt(np.arange(len(COLUMN)) + math.pi)
 
@@ -145,14 +145,6 @@ class LayoutSpace:
         return self.node_counts[np.unique(places.clip(max=len(self.node_counts) - 1))]
 
     @cached_property
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value of each field."""
-        low, high = self.meshes.min(axis=0), self.meshes.max(axis=0)
-        for setting in self.settings:
-            low[COLUMN[setting.field]], high[COLUMN[setting.field]] = setting.values[[0, -1]]
-        return low, high
-
-    @cached_property
     def _positions(self) -> np.ndarray:
         return np.log(self.meshes[:, _MESH])
 
@@ -167,13 +159,17 @@ class LayoutSpace:
         rows[:, columns] = row[columns]
         return rows
 
-    def roundings(self, point: np.ndarray) -> np.ndarray:
-        """The allowed layouts on each side of a fractional `point`."""
-        rows = self.moved(point, self._by_distance(point)[:_ROUNDED_MESHES])
+    def sample(self, count: int) -> np.ndarray:
+        """Up to `count` layouts from all over the space, the same ones at every call."""
+        random = np.random.RandomState(0)  # unlike Generator's, its stream never changes
+        rows = self.meshes[np.arange(count) * len(self.meshes) // count]
         for setting in self.settings:
-            sides = setting.around(point[COLUMN[setting.field]], (-1, 0))
-            rows = _with_each(rows, setting.field, sides)
-        return self.repaired(rows)
+            # Even in the log, since a doubling matters as much at any size.
+            places = (len(setting.values) + 1) ** random.uniform(size=count) - 1
+            few = random.randint(len(setting.values), size=count)
+            chosen = few if len(setting.values) < _MANY_VALUES else places.astype(int)
+            rows[:, COLUMN[setting.field]] = setting.values[chosen]
+        return np.vstack([self.repaired(rows), self.meshes[-1:]])
 
     def neighbours(self, row: np.ndarray, meshes: int) -> np.ndarray:
         """Far meshes, the nearest `meshes` with one setting changed, and `row` with two changed."""

@@ -132,7 +132,7 @@ def test_runs_at_one_global_batch_keep_it(runs):
     assert best.time.value == pytest.approx(1e9 / bare.predict(best.devices).throughput[0])
 
 
-def test_a_large_space_of_measured_batches_is_descended(seven_billion):
+def test_a_large_space_of_measured_batches_is_searched(seven_billion):
     request = {"tokens": "1T", "price_per_hour": 30}
     rows = forecast(seven_billion, nodes=range(1, 400), level=0.8, **request).predictions
     deadline = 1.001 * rows.time_high[39]

@@ -14,24 +14,24 @@ from jaxscale.planning.space import LayoutSpace, as_rows
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_gradient_method_matches_exhaustive_search(seed):
+def test_the_search_matches_exhaustive_search(seed):
     small = {"max_nodes": 12, "batch": 8} if seed % 3 == 2 else {"max_nodes": 128}
     assert plan_search.compare(seed, offers=2, **small)[0] <= 0.005
 
 
-def test_the_descent_alone_finds_where_the_deadline_binds():
+def test_the_search_finds_where_the_deadline_binds():
     candidates, work = plan_search.random_problem(0, offers=1, max_nodes=1024)
     everything = Search(candidates, work, Goal()).exhaustively()
     at_100 = next(option for option in everything if option.layout.nodes == 100)
     search = Search(candidates, work, Goal(deadline=at_100.time_at_confidence))
-    for point in search.descents()[0]:
-        assert Layout(*point).nodes == pytest.approx(100, rel=0.15)
+    assert search.by_screening()[0].layout.nodes == 100
+    assert len(search.options) < len(everything) / 2
 
 
 def test_a_new_problem_compiles_nothing(new_programs):
-    Search(*plan_search.random_problem(0, offers=1), Goal()).by_gradient()
+    Search(*plan_search.random_problem(0, offers=1), Goal()).by_screening()
     new_programs.clear()
-    Search(*plan_search.random_problem(1, offers=5), Goal(budget=1e4)).by_gradient()
+    Search(*plan_search.random_problem(1, offers=5), Goal(budget=1e4)).by_screening()
     assert not new_programs
 
 

@@ -108,7 +108,7 @@ class _Law:
             self._drawn[setup] = sampling.coordinates(self.space, self.belief, self.draws, setup)
         return self._drawn[setup]
 
-    def parts(self, rows: Rows) -> tuple[Any, np.ndarray, np.ndarray]:
+    def parts(self, rows: Rows) -> tuple[Any, np.ndarray]:
         """The law's parts at the best fit, and then its outcome."""
         return programs.parts(self.space.name, self.best(rows), rows.inputs)
 

@@ -51,15 +51,15 @@ def _slopes(law: Callable[..., Any], coordinates: Array, table: Array) -> tuple[
 
 
 @compiled
-def time_parts(coordinates: Array, table: Array) -> tuple[Step, Array, Array]:
-    """Where the seconds go, and then the outcome."""
-    return _step(coordinates, table)
+def time_parts(coordinates: Array, table: Array) -> Array:
+    """For each row, the fields of its `Step` and then the outcome."""
+    return jnp.stack(jax.tree.leaves(_step(coordinates, table)[:2]), axis=1)
 
 
 @compiled
-def memory_parts(coordinates: Array, table: Array) -> tuple[Memory, Array, Array]:
-    """Where the bytes go, and then the outcome."""
-    return _memory(coordinates, table)
+def memory_parts(coordinates: Array, table: Array) -> Array:
+    """For each row, the fields of its `Memory` and then the outcome."""
+    return jnp.stack(jax.tree.leaves(_memory(coordinates, table)[:2]), axis=1)
 
 
 @compiled
@@ -88,7 +88,7 @@ def memory_slopes(coordinates: Array, table: Array) -> tuple[Array, ...]:
 
 _OUTCOME = {"time": time_outcome, "memory": memory_outcome}
 _SLOPES = {"time": time_slopes, "memory": memory_slopes}
-_PARTS = {"time": time_parts, "memory": memory_parts}
+_PARTS = {"time": (time_parts, Step), "memory": (memory_parts, Memory)}
 
 
 def _in_chunks(call: Callable[..., Any], inputs: Inputs, size: int) -> Any:
@@ -101,7 +101,9 @@ def _in_chunks(call: Callable[..., Any], inputs: Inputs, size: int) -> Any:
 
 def parts(law: str, coordinates: np.ndarray, inputs: Inputs) -> Any:
     """A law's parts and then its outcome, with a column of coordinates for each row."""
-    return _in_chunks(lambda at, table: _PARTS[law](coordinates[:, at], table), inputs, BEST_ROWS)
+    program, kind = _PARTS[law]
+    found = _in_chunks(lambda at, table: program(coordinates[:, at], table), inputs, BEST_ROWS).T
+    return kind(*found[:-1]), found[-1]
 
 
 def slopes(law: str, coordinates: np.ndarray, inputs: Inputs) -> Any:
