@@ -9,7 +9,7 @@ import pandas as pd
 from jaxscale.core.catalogue.measured import BENCHMARK_SHARE
 from jaxscale.core.evidence import Finding
 from jaxscale.core.tables import OTHER_COLLECTIVES, Measurements
-from jaxscale.diagnosis import findings_words as words
+from jaxscale.core.units import format_duration, plural
 from jaxscale.fitting.scaling.job import Facts, Job, Runs
 from jaxscale.fitting.scaling.observations import Anchors, reference_scales
 from jaxscale.fitting.scaling.reference import curve_rows, scaling_curve
@@ -108,8 +108,13 @@ def disagreement(job: Job, runs: Runs, anchors: Anchors | None) -> Finding | Non
     expected = anchors.time.max() * reference_scales(job, runs).moved / one_allreduce
     if lost < max(_NOTABLE * step[first], _FAR_SLOWER * expected):
         return None
-    message = words.slower_than_benchmark(expected, curve.nodes[first], lost)
-    return Finding("slower_than_benchmark", message)
+    return Finding(
+        "slower_than_benchmark",
+        f"By the all-reduce log, a step's exchange takes at most {format_duration(expected)}, but "
+        f"on {plural(curve.nodes[first], 'node')} the job loses {format_duration(lost)} a step. "
+        "The predictions leave that log out. If it is of this cluster, the job may not be using "
+        "its network: compare the two with NCCL_DEBUG=INFO.",
+    )
 
 
 def agreed(job: Job, runs: Runs, anchors: Anchors | None) -> Anchors | None:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.analysis import words
 from jaxscale.core.columns import SIZES
 from jaxscale.diagnosis import next_run
 from jaxscale.diagnosis.checks import check_amdahl, other_reading
@@ -33,7 +32,7 @@ WITHOUT_TRAINING: dict[str, Any] = {
 _MOST_SIZES = 64
 
 
-def prediction_sections(posterior: Posterior, rows: Rows, changed: bool) -> dict[str, Any]:
+def _prediction_sections(posterior: Posterior, rows: Rows, changed: bool) -> dict[str, Any]:
     """The predictions, and what to weigh beside them. `changed` rows are of another layout."""
     largest, runs = rows.take(int(rows.layout.devices.argmax())), posterior.runs
     notes = posterior.assumptions(runs) + (posterior.assumptions(rows) if changed else [])
@@ -41,8 +40,13 @@ def prediction_sections(posterior: Posterior, rows: Rows, changed: bool) -> dict
         run._asdict() | {"message": next_run.in_words(run, runs.layout.accumulation.max() > 1)}
         for run in next_run.next_runs(posterior, largest)[:1]
     ]
+    predicted = prediction.predict(posterior, rows)
     return {
-        "predictions": pd.DataFrame(prediction.predict(posterior, rows)),
+        "predictions": pd.DataFrame(predicted),
+        "transformer": {
+            "breakdown": posterior.breakdown(rows, predicted),
+            "sets_speed": posterior.known.shape,
+        },
         "next_run": described[0] if described else None,
         "assumptions": list(dict.fromkeys(notes)),
         "warnings": prediction.cautions(posterior, rows),
@@ -108,21 +112,21 @@ def _curve(
     return pd.DataFrame(prediction.predict(posterior, rows) | extra)
 
 
-def scaling_sections(
+def _scaling_sections(
     fit: TrainingFit, posterior: Posterior, table: pd.DataFrame, rows: Rows, held: dict[str, Any]
 ) -> dict[str, Any]:
     """What runs of one job at several sizes show. The curve reaches `rows`, at `held` batches."""
-    law, reading = check_amdahl(fit), other_reading(fit)
+    borne_out, note = check_amdahl(fit)
     return {
         "amdahl": {
             "batch": summaries.curve_batch(fit),
             "least_squares": fit.amdahl.least_squares,
             "one_device_throughput": fit.amdahl.one_device,
-            "borne_out": law.borne_out,
-            "note": words.amdahl_note(law),
+            "borne_out": borne_out,
+            "note": note,
         },
         "bandwidth_by_layout": fit.bandwidths,
-        "other_reading": reading and reading._asdict() | {"message": words.other_reading(reading)},
+        "other_reading": other_reading(fit),
         "job": fit.job,
         "parameters": summaries.parameter_estimates(fit),
         "runs": _run_rows(fit, posterior, table),
@@ -152,3 +156,21 @@ def transformer_section(fit: TransformerFit, standings: tuple[Standing, ...]) ->
         "table": fit.table,
         "calibration": transformer_packing.pack(fit.calibration),
     }
+
+
+def training_sections(
+    posterior: Posterior,
+    training: TrainingFit | None,
+    table: pd.DataFrame,
+    asked: dict[str, Any],
+) -> dict[str, Any]:
+    """The sections, with the predictions that `asked` chooses: the keywords of `predict`."""
+    rows = request(posterior, **asked)
+    sizes_alone = asked.keys() <= {*SIZES, "global_batch_tokens"}
+    sections = _prediction_sections(posterior, rows, not sizes_alone)
+    if training is None:
+        return sections
+    if posterior.known.shape and (notes := ", ".join(training.job.assumptions)):
+        sections["assumptions"].append(f"for the serial fraction and the bandwidth, {notes}")
+    along = (rows, asked) if sizes_alone else (request(posterior), {})
+    return sections | _scaling_sections(training, posterior, table, *along)

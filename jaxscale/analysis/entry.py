@@ -1,7 +1,6 @@
 """`fit` and `fit_many`."""
 
 import os
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,7 +14,8 @@ from jaxscale.analysis.anchors import agreed, benchmarked, benchmarked_link
 from jaxscale.analysis.description import Description, describe
 from jaxscale.analysis.result import FitResult
 from jaxscale.core import storage
-from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.errors import InputError, JaxscaleError, warn
+from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import plural
 from jaxscale.fitting.choice import choose
@@ -186,8 +186,7 @@ def fit(
     given = {name: value for name, value in locals().items() if name not in ("source", "columns")}
     description = describe(**given, **columns)
     result = fit_measurements(_measurements(source, given | columns), description)
-    for warning in result.warnings:
-        warnings.warn(warning, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings)
     return result
 
 
@@ -246,4 +245,4 @@ def describe_groups(
     )
     errors = {name: str(one) for name, one in done.items() if isinstance(one, InputError)}
     fits = {name: one for name, one in done.items() if name not in errors}
-    return {"format": "jaxscale.fits", "version": 1, "fits": fits, "errors": errors}
+    return {**header("jaxscale.fits"), "fits": fits, "errors": errors}

@@ -1,6 +1,5 @@
 """The result of a fit."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from jaxscale import laws
 from jaxscale.analysis import anchors, document, words
 from jaxscale.core import storage
 from jaxscale.core.columns import SIZES
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.tables import Doubt, Measurements
@@ -21,14 +20,13 @@ from jaxscale.diagnosis.checks import SelfCheck, self_check
 from jaxscale.fitting import choice, prediction
 from jaxscale.fitting.allreduce.words import headline
 from jaxscale.fitting.posterior import Posterior
-from jaxscale.fitting.request import changes, request
+from jaxscale.fitting.request import request
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import allreduce_time, summarise
 from jaxscale.fitting.scaling.observations import Anchors
 from jaxscale.fitting.scaling.trend import Trend
 from jaxscale.fitting.transformer import TransformerFit
 from jaxscale.readers import doubts
-from jaxscale.readers.keywords import parse_columns
 
 if TYPE_CHECKING:
     from jaxscale.diagnosis.ranks import RankDiagnosis
@@ -217,13 +215,10 @@ class FitResult(ChartedResult):
         every row, such as `tensor_parallel`, `model` or `hardware`. What is not said is as in the
         largest run.
         """
-        sizes = zip(
-            SIZES, (devices, nodes, batch_per_device, accumulation, global_batch), strict=True
-        )
+        sizes = devices, nodes, batch_per_device, accumulation, global_batch
         posterior, share = self.posterior or self._trend, prediction.parse_level(level)
-        rows = request(posterior, layouts, **dict(sizes), **columns)
-        for caution in prediction.cautions(posterior, rows):
-            warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+        rows = request(posterior, layouts, **dict(zip(SIZES, sizes, strict=True)), **columns)
+        warn(prediction.cautions(posterior, rows))
         return pd.DataFrame(prediction.predict(posterior, rows, share))
 
     def allreduce_time(self, size_bytes: Any, devices: Any, nodes: Any) -> np.ndarray:
@@ -241,38 +236,16 @@ class FitResult(ChartedResult):
         """The JSON document. Keywords choose its predictions, as in `predict`."""
         return storage.plain(self._document(**layout))
 
-    def _sections(self, asked: dict[str, Any]) -> dict[str, Any]:
-        """Those that come from training runs."""
-        posterior, sections = self.posterior or self._trend, dict[str, Any]()
-        rows = request(posterior, **asked)
-        others = {k: v for k, v in asked.items() if k not in (*SIZES, "global_batch_tokens")}
-        changed = bool(
-            others.keys() & {"layouts", "hardware"} or changes(posterior, parse_columns(**others))
-        )
-        if self.training is not None:
-            usual = (request(posterior), {}) if changed else (rows, asked)
-            sections |= document.scaling_sections(
-                self.training, posterior, self.measurements.runs, *usual
-            )
-        sections |= document.prediction_sections(posterior, rows, changed)
-        if self.transformer is not None:
-            sections["transformer"] = document.transformer_section(
-                self.transformer, self._standings
-            ) | {
-                "breakdown": posterior.breakdown(rows, sections["predictions"]),
-                "sets_speed": posterior.known.shape,
-            }
-        if self.training and posterior.known.shape and (notes := self.training.job.assumptions):
-            sections["assumptions"].append(
-                f"for the serial fraction and the bandwidth, {', '.join(notes)}"
-            )
-        return sections
-
     def _document(self, **layout: Any) -> dict[str, Any]:
-        read, sections = self.measurements, document.WITHOUT_TRAINING
+        read, sections = self.measurements, dict(document.WITHOUT_TRAINING)
         asked = {name: value for name, value in layout.items() if value is not None}
         if asked or self.posterior:
-            sections = sections | self._sections(asked)
+            posterior = self.posterior or self._trend
+            sections |= document.training_sections(posterior, self.training, read.runs, asked)
+        shaped = self.transformer and document.transformer_section(
+            self.transformer, self._standings
+        )
+        sections["transformer"] = shaped and shaped | sections["transformer"]
         missing = self.training and self.training.job.missing_for_bandwidth
         return {
             **storage.header(document.FORMAT),

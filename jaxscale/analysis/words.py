@@ -1,13 +1,8 @@
-"""A fit's verdict and notes, in words."""
-
-from typing import TYPE_CHECKING
+"""A fit's verdict, in words."""
 
 from jaxscale.core.evidence import Bandwidth
 from jaxscale.core.units import format_bandwidth, format_number, plural
-
-if TYPE_CHECKING:
-    from jaxscale.diagnosis.checks import AmdahlCheck, OtherReading
-    from jaxscale.fitting.scaling import Runs
+from jaxscale.fitting.scaling import Runs
 
 _CAUSES = {
     "impossible_figure": "But a figure is impossible, so check the inputs first.",
@@ -20,14 +15,6 @@ _CAUSES = {
     "load_imbalance": "The work is divided unevenly.",
     "contention": "The devices slow each other down.",
 }
-_AMDAHL_NOTES = {
-    "one_count": "One device count cannot give a serial fraction.",
-    "slower": "Amdahl's law does not apply: more devices did not make the job faster.",
-    "no_ceiling": "The runs show no ceiling.",
-    "two_counts": "Two device counts cannot test Amdahl's law.",
-    "levels_off": "The runs do not bear out this ceiling: efficiency levels off instead.",
-    "misses": "The runs do not bear out this ceiling: the law misses one by {:.0%}.",
-}
 
 
 def allreduce_verdict(bandwidth: Bandwidth) -> str:
@@ -39,7 +26,7 @@ def allreduce_verdict(bandwidth: Bandwidth) -> str:
     return f"All-reduce reaches {' and '.join(reached) or 'an unknown speed'}."
 
 
-def scaling_verdict(curve: "Runs | None", first_finding: str | None) -> str:
+def scaling_verdict(curve: Runs | None, first_finding: str | None) -> str:
     cause = _CAUSES.get(first_finding or "", "")
     if curve is None or len(curve.devices) < 2:
         return f"The runs share one device count, so they show no scaling curve. {cause}".strip()
@@ -54,15 +41,3 @@ def scaling_verdict(curve: "Runs | None", first_finding: str | None) -> str:
         f"{grade}: {plural(last, 'device')} give {format_number(speedup)} times the throughput of "
         f"{first:,.0f} ({kept:.0%} efficiency). {cause}"
     ).strip()
-
-
-def amdahl_note(check: "AmdahlCheck") -> str | None:
-    return check.reason and _AMDAHL_NOTES[check.reason].format(check.worst_miss)
-
-
-def other_reading(reading: "OtherReading") -> str:
-    held = "global batch" if reading.scaling == "strong" else "batch per device"
-    return (
-        f"If the {held} was fixed instead, the speedup is {format_number(reading.speedup)} "
-        f"({reading.efficiency:.0%} efficiency): use --scaling {reading.scaling}."
-    )

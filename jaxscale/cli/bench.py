@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxscale.cli import hosts, output
+from jaxscale.cli import flags, hosts, output
 from jaxscale.cli.flags import Text, option
 from jaxscale.core import units
 from jaxscale.core.errors import InputError, JaxscaleError
@@ -60,7 +60,7 @@ def command(
     if process_id in (None, 0):  # other hosts need not have process 0's folders
         output.check_paths(outputs=[out, plot])
     output.check_format(as_json, as_csv)
-    _check_flags(collective, min_bandwidth, plot)
+    _check_flags(collective, min_bandwidth)
     so_far: list[BenchResult] = []
 
     def show(result: "BenchResult") -> None:
@@ -70,8 +70,7 @@ def command(
         rows = document["collectives"] or [document["compute"] or {}]
         output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
 
-    outputs = ("min_bandwidth", "out", "plot", "as_json", "as_csv")
-    keywords = {name: value for name, value in context.params.items() if name not in outputs}
+    keywords = flags.keywords(context, "min_bandwidth")
     with hosts.job(emulate):
         from jaxscale.measure.collectives import bench
 
@@ -87,16 +86,12 @@ def command(
         _conclude(result, plot, min_bandwidth)
 
 
-def _check_flags(collective: str, min_bandwidth: str | None, plot: Path | None) -> None:
+def _check_flags(collective: str, min_bandwidth: str | None) -> None:
     """Refuse now what would otherwise be refused after the sweep."""
     if min_bandwidth is not None:
         units.parse_bandwidth(min_bandwidth, "--min-bandwidth")
         if not {"all", "all_reduce"} & set(collective.replace("-", "_").split(",")):
             raise InputError("--min-bandwidth judges the all-reduce. Add it to --collective.")
-    if plot is not None:
-        from jaxscale.report.charts import check_path
-
-        check_path(plot)
 
 
 def _keeper(

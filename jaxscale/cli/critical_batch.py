@@ -28,12 +28,8 @@ def command(
 ) -> None:
     """Find the batch past which a larger one stops saving steps."""
     output.check_paths([file], [out, plot])
-    if plot is not None:
-        if by is not None:
-            raise InputError("--plot draws one workload. Choose it with --where, in place of --by.")
-        from jaxscale.report import charts
-
-        charts.check_path(plot)
+    if plot is not None and by is not None:
+        raise InputError("--plot draws one workload. Choose it with --where, in place of --by.")
 
     from jaxscale.learning import critical_batch, critical_batch_by
     from jaxscale.report.terminal.critical_batch import layout, layout_by
@@ -49,11 +45,8 @@ def command(
     with warnings.catch_warnings(action="ignore", category=JaxscaleWarning):  # the document has all
         document = critical_batch(file, where=where, table=table).to_dict(predict)
     rows = document["predictions"]
-    output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
-    for message in document["warnings"]:
-        output.warn(message)
-    if plot is not None:
-        charts.save(document, plot)
+    output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out, plot=plot)
+    output.warn(*document["warnings"])
 
 
 def _each_document(fits: dict[str, Any], by: str, predict: str | None) -> dict[str, Any]:

@@ -37,16 +37,11 @@ def command(
     **columns: Any,
 ) -> None:
     """Estimate a job before any run: with --model, step time and memory of any layout."""
-    from jaxscale.report import charts
 
     output.check_paths([layouts] if layouts else [], [plot])
-    if plot is not None:
-        charts.check_path(plot)
 
     from jaxscale.planning import estimate
     from jaxscale.report.terminal.estimate import layout
 
     document = estimate(**flags.keywords(context)).to_dict()
-    if plot is not None:
-        charts.save(document, plot)
-    output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=document["predictions"])
+    output.emit(document, layout, rows=document["predictions"], **output.flags(context))

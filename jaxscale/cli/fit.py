@@ -1,8 +1,5 @@
 """`jaxscale fit`."""
 
-import shlex
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,7 +10,6 @@ from jaxscale.core import units
 from jaxscale.core.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxscale.analysis import FitResult
     from jaxscale.analysis.description import Description
     from jaxscale.core.tables import Measurements
 
@@ -25,6 +21,7 @@ _DESCRIBING = (
 
 @flags.with_columns(*_DESCRIBING, *flags.JOB)
 def command(
+    context: typer.Context,
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="FILE...", help="Logs, tables or folders; - for standard input."),
@@ -81,10 +78,6 @@ def command(
         "global_batch_tokens": columns["global_batch_tokens"],
     }
     layout = {"devices": predict and units.parse_wholes(predict, "--predict"), **batches}
-    if plot is not None:
-        from jaxscale.report import charts
-
-        charts.check_path(plot)
     choices = (devices, pattern, column, where, table)
     from jaxscale.readers.keywords import for_reading
 
@@ -102,9 +95,13 @@ def command(
         raise InputError("--min-bandwidth judges all-reduce logs, and none was given. Add one.")
 
     from jaxscale.analysis.entry import fit_measurements
+    from jaxscale.report.terminal import fit as terminal
 
     result = fit_measurements(read, _description(given, read))
-    _show(result, layout, as_json, as_csv, out, plot, report)
+    document = result.to_dict(**layout)
+    output.warn(*document["warnings"])
+    rows = document["predictions"] or document["collectives"] or document["runs"]
+    output.emit(document, terminal.layout, rows=rows, **output.flags(context))
     if least and result.collective is not None:
         result.collective.check_minimum(least)
 
@@ -123,32 +120,6 @@ def _description(given: dict[str, Any], read: "Measurements | InputError") -> "D
 
 def _one_count(read: "Measurements | InputError") -> bool:
     return len(set(getattr(read, "runs", {}).get("devices", ()))) == 1
-
-
-def _show(
-    result: "FitResult",
-    layout: dict[str, Any],
-    as_json: bool,
-    as_csv: bool,
-    out: Path | None,
-    plot: Path | None,
-    report: Path | None,
-) -> None:
-    from jaxscale.report.terminal import fit as terminal
-
-    document = result.to_dict(**layout)
-    for warning in document["warnings"]:
-        output.warn(warning)
-    if plot is not None:
-        from jaxscale.report import charts
-
-        charts.save(document, plot)
-    if report is not None:
-        from jaxscale.report import page
-
-        page.save(document, report, shlex.join(["jaxscale", *sys.argv[1:]]))
-    rows = document["predictions"] or document["collectives"] or document["runs"]
-    output.emit(document, terminal.layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
 
 
 def _fit_groups(

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxscale.cli import output
 from jaxscale.core.columns import COLUMNS, about
 
 
@@ -73,7 +74,7 @@ def with_columns(*names: str) -> Callable[[Command], Command]:
 
 def keywords(context: typer.Context, *own: str) -> dict[str, Any]:
     """A command's flags as the library's keywords, less those for output and its `own`."""
-    apart = (*own, "out", "plot", "report", "as_json", "as_csv")
+    apart = (*own, *output.FLAGS)
     return {name: value for name, value in context.params.items() if name not in apart}
 
 

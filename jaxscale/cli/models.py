@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from jaxscale.cli import output
+from jaxscale.core.storage import header
 
 _NAME = "Show only this model: a name, or the path of a config.json."
 
@@ -29,5 +30,5 @@ def command(
         rows.append(
             {"name": label, "params": 0} | {key: round(size) for key, size in sizes.items()}
         )
-    document = {"format": "jaxscale.models", "version": 1, "models": rows}
+    document = {**header("jaxscale.models"), "models": rows}
     output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,20 +13,30 @@ import typer
 
 from jaxscale.core import storage
 from jaxscale.core.errors import InputError
+from jaxscale.report import charts
 from jaxscale.report.text import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+
+def _chart_path(path: Path | None) -> Path | None:
+    return path if path is None or charts.check_path(path) else None
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print the main table as CSV.")]
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the document that --json prints.")
 ]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a chart: PNG, SVG or PDF.")]
+Plot = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Draw a chart: PNG, SVG or PDF.", callback=_chart_path),
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML report.")
 ]
+FLAGS = ("out", "plot", "report", "as_json", "as_csv")
 
 
 def write(text: str) -> None:
@@ -35,9 +46,9 @@ def write(text: str) -> None:
     sys.stdout.flush()
 
 
-def warn(message: object) -> None:
-    """Print a warning on standard error."""
-    sys.stderr.write(f"warning: {printable(message)}\n")
+def warn(*messages: object) -> None:
+    """Print warnings on standard error."""
+    sys.stderr.writelines(f"warning: {printable(message)}\n" for message in messages)
 
 
 def fail(message: object) -> None:
@@ -97,11 +108,19 @@ def emit(
     as_csv: bool = False,
     rows: Iterable[Mapping[str, Any]] = (),
     out: Path | None = None,
+    plot: Path | None = None,
+    report: Path | None = None,
 ) -> None:
-    """Store `document` if asked, then print it as JSON, as CSV (`rows`) or through `layout`."""
+    """Write the files asked for, then print `document` as JSON, CSV (`rows`) or `layout`."""
     check_format(as_json, as_csv)
     if out is not None:
         storage.write_atomically(out, storage.to_json(document))
+    if plot is not None:
+        charts.save(document, plot)
+    if report is not None:
+        from jaxscale.report import page
+
+        page.save(document, report, shlex.join(["jaxscale", *sys.argv[1:]]))
     if as_json:
         write(storage.to_json(document))
     elif as_csv:
@@ -129,3 +148,8 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def flags(context: typer.Context) -> dict[str, Any]:
+    """Those of a command's flags that `emit` takes."""
+    return {name: value for name, value in context.params.items() if name in FLAGS}

@@ -1,7 +1,5 @@
 """`jaxscale plan`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,10 +64,6 @@ def command(
     inputs = [*flags.inputs(fit, offers, critical_batch), *flags.config_file(columns["model"])]
     output.check_paths(inputs, [out, plot, report])
     output.check_format(as_json, as_csv)
-    if plot is not None:
-        from jaxscale.report import charts
-
-        charts.check_path(plot)
 
     from jaxscale.analysis import load
     from jaxscale.planning import plan
@@ -77,14 +71,6 @@ def command(
 
     planned = plan(load(fit) if fit else None, **flags.keywords(context, "fit"))
     document = planned.to_dict(with_fit=bool(as_json or out or report))
-    if plot is not None:
-        charts.save(document, plot)
-    if report is not None:
-        from jaxscale.report import page
-
-        page.save(document, report, shlex.join(["jaxscale", *sys.argv[1:]]))
-    output.emit(
-        document, layout, as_json=as_json, as_csv=as_csv, rows=document["frontier"], out=out
-    )
+    output.emit(document, layout, rows=document["frontier"], **output.flags(context))
     if not (as_json or as_csv):
         output.write(lines_to_paste(document))

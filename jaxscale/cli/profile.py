@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxscale.cli import hosts, output
+from jaxscale.cli import flags, hosts, output
 from jaxscale.cli.flags import Text, option
 
 
@@ -36,13 +36,10 @@ def command(
         from jaxscale.measure.profiling import profile
         from jaxscale.report.terminal.profile import layout
 
-        outputs = ("as_json", "as_csv")
-        keywords = {name: value for name, value in context.params.items() if name not in outputs}
-        result = profile(**keywords, progress=progress)
+        result = profile(**flags.keywords(context), out=out, progress=progress)
     if not result.leader:
         return
-    for warning in result.warnings:
-        output.warn(warning)
+    output.warn(*result.warnings)
     document = result.to_dict()
     output.emit(
         document, lambda it: layout(it, out), as_json=as_json, as_csv=as_csv, rows=document["runs"]

@@ -46,8 +46,7 @@ def command(
     )
     output.check_paths([file["path"] for file in measurements.files], [out])
     document = to_document(measurements)
-    for warning in measurements.warnings:
-        output.warn(warning)
+    output.warn(*measurements.warnings)
     filled = [
         {name: row[name] for name in row if name in frame}
         for key, frame in (("runs", measurements.runs), ("collectives", measurements.collectives))

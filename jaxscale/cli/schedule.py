@@ -58,21 +58,12 @@ def command(
         name for name in (critical_batch, critical_batch_tokens) if name and Path(name).exists()
     ]
     output.check_paths(stored, [plot])
-    if plot is not None:
-        from jaxscale.report import charts
-
-        charts.check_path(plot)
 
     from jaxscale.learning import scale_schedule
     from jaxscale.report.terminal.schedule import layout, lines_to_paste
 
-    outputs = ("plot", "as_json", "as_csv")
-    keywords = {name: value for name, value in context.params.items() if name not in outputs}
-    document = scale_schedule(**keywords).to_dict()
-    output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=document["curve"])
+    document = scale_schedule(**flags.keywords(context)).to_dict()
+    output.emit(document, layout, rows=document["curve"], **output.flags(context))
     if not (as_json or as_csv):
         output.write(lines_to_paste(document))
-    for message in document["warnings"]:
-        output.warn(message)
-    if plot is not None:
-        charts.save(document, plot)
+    output.warn(*document["warnings"])

@@ -1,5 +1,8 @@
 """What the library raises and warns with."""
 
+import warnings
+from collections.abc import Iterable
+
 
 class JaxscaleError(Exception):
     """A failure that is not the input's fault. The command prints it and exits 1."""
@@ -16,3 +19,9 @@ class JaxscaleWarning(UserWarning):
 def flag(name: str) -> str:
     """The command's flag for a Python keyword, which is how messages name it."""
     return "--" + name.replace("_", "-")
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Raise each as a warning, in the name of whoever called the public function."""
+    for message in messages:
+        warnings.warn(message, JaxscaleWarning, stacklevel=3)

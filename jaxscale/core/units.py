@@ -6,7 +6,7 @@ blame. Each returns a finite number above zero or raises InputError.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from jaxscale.core.errors import InputError
 
@@ -202,3 +202,10 @@ def plural(count: float, noun: str) -> str:
 def format_gib(size: float) -> str:
     """Bytes as frameworks and `nvidia-smi` count them."""
     return f"{format_number(size / 2**30)} GiB"
+
+
+def listing(items: Iterable[object], most: int = 12, joint: str = ", ") -> str:
+    """The first few different `items`, and how many more there are."""
+    texts = [text[:200] for text in dict.fromkeys(map(str, items))]
+    more = f"{joint}and {len(texts) - most:,} more" if len(texts) > most else ""
+    return joint.join(texts[:most]) + more

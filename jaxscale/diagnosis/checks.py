@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxscale.core.units import format_number
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.prediction import step_units
 from jaxscale.fitting.scaling import TrainingFit
@@ -34,33 +35,26 @@ def self_check(posterior: Posterior, fit: TrainingFit) -> SelfCheck | None:
     return SelfCheck(int(devices), measured, middle, low, high, error, inside)
 
 
-class AmdahlCheck(NamedTuple):
+def check_amdahl(fit: TrainingFit) -> tuple[bool | None, str | None]:
     """Whether the runs bear out Amdahl's ceiling (None: they cannot tell), and why not."""
-
-    borne_out: bool | None
-    reason: str | None
-    worst_miss: float = 0.0
-
-
-def check_amdahl(fit: TrainingFit) -> AmdahlCheck:
-    """Test Amdahl's law on the runs that it was fitted to."""
     curve, law = fit.curve, fit.amdahl
     if len(curve.devices) < 2:
-        return AmdahlCheck(None, "one_count")
+        return None, "One device count cannot give a serial fraction."
     if curve.throughput[-1] < curve.throughput[0] or law.least_squares == 1:
-        return AmdahlCheck(False, "slower")
+        return False, "Amdahl's law does not apply: more devices did not make the job faster."
     if law.least_squares == 0:
-        return AmdahlCheck(None, "no_ceiling")
+        return None, "The runs show no ceiling."
     if len(curve.devices) < 3:
-        return AmdahlCheck(None, "two_counts")
+        return None, "Two device counts cannot test Amdahl's law."
     miss = np.log(curve.throughput / law.throughput(curve.devices))
     # Under the law each doubling costs more than the last. On a real network it costs less.
     cost = -np.diff(np.log(law.throughput(curve.devices) / curve.devices))[-1]
     if miss[-1] - miss[-2] > max(cost / 2, 0.01):
-        return AmdahlCheck(False, "levels_off")
+        return False, "The runs do not bear out this ceiling: efficiency levels off instead."
     if np.abs(miss).max() > 0.05:
-        return AmdahlCheck(False, "misses", np.abs(np.expm1(miss)).max())
-    return AmdahlCheck(True, None)
+        worst = np.abs(np.expm1(miss)).max()
+        return False, f"The runs do not bear out this ceiling: the law misses one by {worst:.0%}."
+    return True, None
 
 
 class OtherReading(NamedTuple):
@@ -69,6 +63,7 @@ class OtherReading(NamedTuple):
     scaling: str
     speedup: float
     efficiency: float
+    message: str
 
 
 def other_reading(fit: TrainingFit) -> OtherReading | None:
@@ -78,6 +73,12 @@ def other_reading(fit: TrainingFit) -> OtherReading | None:
         return None
     growth = curve.devices[-1] / curve.devices[0]
     speedup = curve.step_time[0] / curve.step_time[-1]
-    if job.scaling == "weak":
-        return OtherReading("strong", speedup, speedup / growth)
-    return OtherReading("weak", speedup * growth, speedup)
+    other, held = (
+        ("strong", "global batch") if job.scaling == "weak" else ("weak", "batch per device")
+    )
+    speedup *= growth if other == "weak" else 1
+    message = (
+        f"If the {held} was fixed instead, the speedup is {format_number(speedup)} "
+        f"({speedup / growth:.0%} efficiency): use --scaling {other}."
+    )
+    return OtherReading(other, speedup, speedup / growth, message)

@@ -1,4 +1,4 @@
-"""Findings from the runs table alone. `findings_words` has their sentences."""
+"""What a scaling curve shows. Each message gives the evidence, then the next thing to try."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,9 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.evidence import Finding
-from jaxscale.core.units import DTYPE_BYTES
-from jaxscale.diagnosis import findings_words as words
-from jaxscale.diagnosis import knee_words
+from jaxscale.core.units import DTYPE_BYTES, format_bandwidth, format_number, listing, plural
+from jaxscale.diagnosis import knee, remedies
 from jaxscale.diagnosis.impossible import impossible_figures
-from jaxscale.diagnosis.knee import find_knee
-from jaxscale.diagnosis.remedies import remedies
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
@@ -20,8 +17,8 @@ HEALTHY = 0.85  # the least efficiency that needs no explaining
 _NOTABLE = 0.07  # the least loss that is worth a finding of its own
 _SUPERLINEAR = 1.05
 
-# A cause of lost throughput, with the share that it takes.
-Cause = tuple[float, Finding]
+# A cause of lost throughput: the share that it takes, its code and its message.
+Cause = tuple[float, str, str]
 
 
 def _per_device(fit: TrainingFit) -> np.ndarray:
@@ -36,7 +33,12 @@ def _inside(fit: TrainingFit) -> int:
 def _logged_loading(fit: TrainingFit) -> Iterator[Cause]:
     share = fit.curve.data_time[-1] / fit.curve.step_time[-1]
     if share > 0.1:
-        yield share, Finding("data_loading", words.logged_loading(share, fit.curve.devices[-1]))
+        message = (
+            f"The log shows {share:.0%} of each step waiting for data on "
+            f"{plural(fit.curve.devices[-1], 'device')}. Add loader workers, prefetch, or move the "
+            "data to a local disk."
+        )
+        yield share, "data_loading", message
 
 
 def _fixed_cost(fit: TrainingFit) -> np.ndarray:
@@ -50,15 +52,25 @@ def _shrinking_batch(fit: TrainingFit) -> Iterator[Cause]:
         return
     share = np.diff(_fixed_cost(fit)[[0, -1]])[0]
     if share > 2 * _NOTABLE:
-        batch = curve.batch_per_device[-1] if fit.job.batch_known else None
-        yield share, Finding("batch_too_small", words.shrinking_batch(batch, _fixed_cost(fit)[-1]))
+        size = f", to {curve.batch_per_device[-1]:g}" if fit.job.batch_known else ""
+        message = (
+            f"The batch per device shrinks as devices are added{size}, and a cost that does not "
+            f"shrink with it takes about {_fixed_cost(fit)[-1]:.0%} of the largest run's step. "
+            "Communication would look alike: time one device at that batch to tell. If it is slow "
+            "too, raise the global batch."
+        )
+        yield share, "batch_too_small", message
 
 
 def _growing_bubble(fit: TrainingFit) -> Iterator[Cause]:
     bubble, steps = fit.job.pipeline_bubble or 0, fit.curve.accumulation[[0, -1]]
     before, idle = bubble / (steps + bubble)
     if idle - before > _NOTABLE:
-        yield idle - before, Finding("batch_too_small", words.growing_bubble(steps[-1], idle))
+        message = (
+            f"With {steps[-1]:g} micro-steps in a step, the pipeline idles for {idle:.0%} of it. "
+            "Raise the global batch, interleave the stages, or use fewer of them."
+        )
+        yield idle - before, "batch_too_small", message
 
 
 def _loss(fit: TrainingFit, first: int, last: int) -> float:
@@ -77,11 +89,21 @@ def _inside_a_node(fit: TrainingFit) -> Iterator[Cause]:
     gain = rate[last] / rate[last - 1]
     if 0.85 < gain < 1.12 and devices[last] >= 1.5 * devices[last - 1]:
         flat = int(np.argmax(rate[: last + 1] > 0.88 * rate[last]))
-        message = words.flat_throughput(devices[min(flat, last - 1)], devices[last])
-        yield loss, Finding("data_loading", message)
+        message = (
+            f"Throughput stays flat from {devices[min(flat, last - 1)]:.0f} to {devices[last]:.0f} "
+            "devices, so they likely wait for one shared data loader; a slow link between them "
+            "would look alike. Rerun on synthetic data: if that scales, it is the loader."
+        )
+        yield loss, "data_loading", message
     elif _loss(fit, 0, last) > _NOTABLE:
-        message = words.loss_inside_a_node(devices[0], devices[last], loss, rate[last] < rate[0])
-        yield _loss(fit, 0, last), Finding("intra_node_communication", message)
+        worse = "the job gets slower and " if rate[last] < rate[0] else ""
+        message = (
+            f"From {devices[0]:.0f} to {devices[last]:.0f} devices in one node, {worse}each device "
+            f"loses {loss:.0%}: the all-reduce, or else a shared CPU or loader. Rerun on synthetic "
+            "data to tell; if the loss stays, run `jaxscale bench` and check peer-to-peer "
+            "(`nvidia-smi topo -m`)."
+        )
+        yield _loss(fit, 0, last), "intra_node_communication", message
 
 
 def _between_nodes(
@@ -94,16 +116,27 @@ def _between_nodes(
     loss = 1 - _per_device(fit)[last] / _per_device(fit)[first]
     # A network costs most at the second node. Stragglers cost a little at every doubling.
     if curve.nodes[first] > 1 or _loss(fit, first, first + 1) <= cost / 2:
-        advice = words.ALLREDUCE_OR_STRAGGLERS
+        advice = (
+            "That is the all-reduce, or else stragglers: record step times with "
+            "`jaxscale.Recorder` to tell."
+        )
     elif fit.job.sharding in ("zero2", "fsdp"):
-        advice = words.SHARDED_TRAFFIC
+        advice = (
+            "The shards cross the network in every micro-step. Check the link with "
+            "`jaxscale bench`."
+        )
     else:
-        advice = words.slow_link(wide_gradients=DTYPE_BYTES[fit.job.gradient_dtype] > 2)
+        narrower = "bf16 gradients, " if DTYPE_BYTES[fit.job.gradient_dtype] > 2 else ""
+        advice = (
+            f"Check the link with `jaxscale bench`; {narrower}a larger batch or accumulation would "
+            "cut its share."
+        )
     if fit.job.sharding in ("zero2", "fsdp") and last == len(curve.devices) - 1:
-        advice += knee_words.remedies(remedies(posterior), fit.job)
-    nodes = curve.nodes[first], curve.nodes[last]
-    message = words.loss_between_nodes(*nodes, loss, advice, path_known)
-    yield cost, Finding("inter_node_communication", message)
+        advice += remedies.in_words(posterior)
+    advice += "" if path_known else " NCCL_DEBUG=INFO shows whether NCCL fell back to sockets."
+    where = f"From {plural(curve.nodes[first], 'node')} to {curve.nodes[last]:.0f}"
+    message = f"{where}, each device loses {loss:.0%} of its throughput. {advice}"
+    yield cost, "inter_node_communication", message
 
 
 def _link_rating(fit: TrainingFit) -> Iterator[Finding]:
@@ -111,8 +144,13 @@ def _link_rating(fit: TrainingFit) -> Iterator[Finding]:
     sharing = int(min(fit.layout.tensor_parallel, fit.job.devices_per_node))
     slow = _per_device(fit)[-1] < HEALTHY * _per_device(fit)[0]
     if slow and link and found.value and found.high and found.high * sharing < 0.5 * link:
-        message = words.below_link_rating(found.value * sharing, sharing, link)
-        yield Finding("below_link_rating", message)
+        speed, at_once = found.value * sharing, f" in {sharing} rings at once" * (sharing > 1)
+        yield Finding(
+            "below_link_rating",
+            f"Nodes exchange {format_bandwidth(speed)}{at_once}, {speed / link:.0%} of the link's "
+            f"{format_bandwidth(link)}. Check that the job uses the fast interface "
+            "(NCCL_SOCKET_IFNAME, NCCL_IB_HCA), and run nccl-tests.",
+        )
 
 
 def _superlinear(fit: TrainingFit) -> Iterator[Finding]:
@@ -120,11 +158,11 @@ def _superlinear(fit: TrainingFit) -> Iterator[Finding]:
     gains = _per_device(fit)[1:] / _per_device(fit)[:-1]
     if gains.max(initial=1) > _SUPERLINEAR:
         at = int(gains.argmax())
-        changed = fit.job.batch_known and np.ptp(curve.batch_per_device[at : at + 2]) > 0
-        message = words.superlinear(
-            gains[at] - 1, curve.devices[at], curve.devices[at + 1], changed
-        )
-        yield Finding("superlinear", message)
+        advice = "Check that both used the same settings (CPU binding, data cache), or rerun them."
+        if fit.job.batch_known and np.ptp(curve.batch_per_device[at : at + 2]) > 0:
+            advice = "The batch per device changed between them, which may be why."
+        where = f"at {curve.devices[at + 1]:.0f} devices than at {curve.devices[at]:.0f}"
+        yield Finding("superlinear", f"Each device is {gains[at] - 1:.0%} faster {where}. {advice}")
 
 
 def _outliers(fit: TrainingFit) -> Iterator[Finding]:
@@ -132,35 +170,51 @@ def _outliers(fit: TrainingFit) -> Iterator[Finding]:
         return
     bad = fit.runs.take(fit.outliers)
     ratio = fit.at_best_fit(bad.layout).total / bad.step_time
-    order = np.argsort(-np.abs(np.log(ratio)))
-    runs = [(bad.devices[row], bad.throughput[row], float(ratio[row])) for row in order]
-    yield Finding("outlier", words.outliers(runs, fit.job.unit))
+    named = [
+        f"{format_number(bad.throughput[row])} {fit.job.unit} on "
+        f"{plural(bad.devices[row], 'device')} is {abs(ratio[row] - 1):.0%} "
+        f"{'above' if ratio[row] > 1 else 'below'} the trend"
+        for row in np.argsort(-np.abs(np.log(ratio)))
+    ]
+    them = "it" if len(named) == 1 else "them"
+    yield Finding("outlier", f"{listing(named, 3, '; ')}. The fit leaves {them} out. Rerun {them}.")
 
 
 def _boundary(fit: TrainingFit) -> Iterator[Finding]:
     if not fit.boundary_measured:
-        yield Finding("boundary_not_measured", words.BOUNDARY_NOT_MEASURED)
+        yield Finding(
+            "boundary_not_measured",
+            "No run sent gradients between nodes, and one node says nothing about the network. "
+            "Measure a run on two nodes, or add an all-reduce log from two.",
+        )
 
 
 def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[Finding]:
     """Why the job falls short of linear, the largest cause first; or that it is healthy."""
     kept = _per_device(fit)[-1] / _per_device(fit)[0]
-    found, knee = list(_logged_loading(fit)), find_knee(fit)
-    if knee is not None:
-        message = knee_words.knee(knee, fit.curve, remedies(posterior), fit.job)
-        found.append((knee.share, Finding("knee", message)))
+    found, bend = list(_logged_loading(fit)), knee.find_knee(fit)
+    if bend is not None:
+        message = knee.in_words(bend, fit.curve) + remedies.in_words(posterior)
+        found.append((bend.share, "knee", message))
     if kept < HEALTHY:
         path_known = "transport" in table and bool(table["transport"].notna().any())
         found += [*_shrinking_batch(fit), *_growing_bubble(fit), *_inside_a_node(fit)]
-        last = len(fit.curve.devices) - 1 if knee is None else knee.before
+        last = len(fit.curve.devices) - 1 if bend is None else bend.before
         found += _between_nodes(fit, posterior, last, path_known)
-    ranked = [finding for _, finding in sorted(found, key=lambda cause: -cause[0])]
+    ranked = [Finding(*cause[1:]) for cause in sorted(found, key=lambda cause: -cause[0])]
     if named := impossible_figures(fit, table) + ranked:
         return named
     if len(fit.curve.devices) < 2:
         return []
-    message = words.efficiency_kept(kept, fit.curve.devices[-1], kept >= HEALTHY)
-    return [Finding("healthy" if kept >= HEALTHY else "cause_unclear", message)]
+    evidence = (
+        f"Each device keeps {kept:.0%} of its throughput at {fit.curve.devices[-1]:.0f} devices."
+    )
+    if kept >= HEALTHY:
+        return [Finding("healthy", f"{evidence} There is little to mend.")]
+    advice = (
+        "No one cause stands out. Record step times with `jaxscale.Recorder` to split the loss."
+    )
+    return [Finding("cause_unclear", f"{evidence} {advice}")]
 
 
 def remarks(fit: TrainingFit) -> list[Finding]:
@@ -172,5 +226,9 @@ def transport(table: pd.DataFrame) -> list[Finding]:
     """What NCCL's own lines say about the network."""
     # On one node NCCL picks a network too, but sends nothing over it.
     if np.any((table.get("transport") == "socket") & (table.get("nodes") != 1)):
-        return [Finding("socket_fallback", words.SOCKET_FALLBACK)]
+        message = (
+            "NCCL says that it used TCP sockets between nodes. If they have InfiniBand, RoCE or "
+            "EFA, check its driver or plugin, NCCL_IB_DISABLE and NCCL_IB_HCA."
+        )
+        return [Finding("socket_fallback", message)]
     return []

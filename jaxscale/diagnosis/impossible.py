@@ -7,12 +7,18 @@ import pandas as pd
 
 from jaxscale.core.catalogue.hardware import catalogue
 from jaxscale.core.evidence import Finding
-from jaxscale.diagnosis import impossible_words as words
-from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.core.units import format_bandwidth, format_number, plural
+from jaxscale.fitting.scaling import Job, TrainingFit
 from jaxscale.fitting.scaling.bandwidth import LayoutBandwidth
 
 _FASTEST_LINK = 2e12  # bytes a second: over twice the fastest in the catalogue
 _MARGIN = 1.1  # for rounded figures and nominal ratings
+
+
+def _unit_doubt(job: Job) -> str:
+    if job.unit == "tokens/s":
+        return "--sequence-length"
+    return "--unit, if the rates are in tokens" if job.rates_given else "the step times' unit"
 
 
 def _link_limit(fit: TrainingFit, row: LayoutBandwidth) -> tuple[float | None, float]:
@@ -29,12 +35,27 @@ def _link_limit(fit: TrainingFit, row: LayoutBandwidth) -> tuple[float | None, f
     return rating, _MARGIN * factor * rating if rating else _FASTEST_LINK
 
 
-def _bandwidth(fit: TrainingFit) -> Iterator[Finding]:
+def _bandwidth(fit: TrainingFit) -> Iterator[str]:
     for row in reversed(fit.bandwidths):
-        rating, limit = _link_limit(fit, row)
-        if (row.bandwidth.low or 0) > limit:
-            yield Finding("impossible_figure", words.bandwidth(row, rating, fit.job))
-            return
+        rating, most = _link_limit(fit, row)
+        if (row.bandwidth.low or 0) <= most:
+            continue
+        where = "between nodes" if row.nodes > 1 else "inside a node"
+        limit = f"the link's {format_bandwidth(rating)}" if rating else "any real link"
+        suspects = [
+            "--params, which counts only the weights that are trained",
+            _unit_doubt(fit.job),
+            "--batch-per-device and --accumulation, which give the samples between two exchanges",
+            "--model-parallel",
+        ]
+        if rating:
+            suspects.append("--link, a node's whole network" if row.nodes > 1 else "--measured-on")
+        yield (
+            f"The run on {plural(row.devices, 'device')} would need at least "
+            f"{format_bandwidth(row.bandwidth.low or 0)} {where}, more than {limit}. An input is "
+            f"wrong. Check {'; '.join(suspects)}."
+        )
+        return
 
 
 def _flops(fit: TrainingFit, table: pd.DataFrame) -> np.ndarray | None:
@@ -49,8 +70,8 @@ def _flops(fit: TrainingFit, table: pd.DataFrame) -> np.ndarray | None:
     return 6 * job.params * tokens * per_device
 
 
-def _utilisation(fit: TrainingFit, table: pd.DataFrame) -> Iterator[Finding]:
-    chip, flops = fit.job.chip, _flops(fit, table)
+def _utilisation(fit: TrainingFit, table: pd.DataFrame) -> Iterator[str]:
+    job, chip, flops = fit.job, fit.job.chip, _flops(fit, table)
     if chip is None:
         peak = max(one.fp4_flops or one.flops for one in catalogue().accelerators)
     elif "precision" in table and table["precision"].isin(["fp8", "fp4"]).any():
@@ -58,11 +79,25 @@ def _utilisation(fit: TrainingFit, table: pd.DataFrame) -> Iterator[Finding]:
     else:
         peak = chip.flops
     if flops is not None and flops.max() > peak:
-        yield Finding("impossible_figure", words.flops(flops.max(), peak, fit.job))
+        whose = f"the {job.accelerator}'s peak" if chip else "any device's peak"
+        suspects = ["whether the rates are for one device or the whole job"]
+        if job.unit != "FLOP/s":
+            suspects += ["--params (of a mixture of experts, give --model)", _unit_doubt(job)]
+        if chip:
+            suspects.append("--measured-on and --precision")
+        yield (
+            f"A run would need {format_number(flops.max() / 1e12)} TFLOP/s of each device, more "
+            f"than {whose} of {format_number(peak / 1e12)}. An input is wrong. Check "
+            f"{'; '.join(suspects)}."
+        )
     elif np.any(fit.runs.mfu > 1):
-        yield Finding("impossible_figure", words.logged_mfu(np.nanmax(fit.runs.mfu)))
+        yield (
+            f"A run gives an MFU of {np.nanmax(fit.runs.mfu):.0%}, which is above the peak. Check "
+            "the peak FLOP/s and the precision that it was worked out with, and whether the column "
+            "is a share or in percent."
+        )
 
 
 def impossible_figures(fit: TrainingFit, table: pd.DataFrame) -> list[Finding]:
     """A utilisation above the peak, and a bandwidth above the link's rating or any link's."""
-    return [*_utilisation(fit, table), *_bandwidth(fit)]
+    return [Finding("impossible_figure", m) for m in (*_utilisation(fit, table), *_bandwidth(fit))]

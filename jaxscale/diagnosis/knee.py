@@ -1,15 +1,22 @@
 """Whether the runs show a knee: a second fall in efficiency, which grows with the job."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxscale.fitting.scaling import TrainingFit
+from jaxscale.core.units import plural
+from jaxscale.fitting.scaling import Runs, TrainingFit
 from jaxscale.fitting.scaling.coordinates import DRIFT, KNEES
 
 _LEAST_SHARE = 0.07  # of the largest run's step
 _ONSET = 0.04  # the share of a run's step from which its knee counts as begun
 _LEAST_CHANCE = 0.1
+_CAUSES = {
+    "shard_knee": "latency in a large shard group",
+    "fabric_knee": "the fabric beyond one switch or rack",
+    "storage_time": "storage that all nodes share",
+}
 
 
 class Knee(NamedTuple):
@@ -52,4 +59,34 @@ def find_knee(fit: TrainingFit) -> Knee | None:
         before=max(int(rows[np.argmax(shares > _ONSET)]) - 1, 0),
         share=float(shares[-1]),
         causes=tuple((name, float(chance)) for chance, name in chances if chance >= _LEAST_CHANCE),
+    )
+
+
+def _deciding_runs(causes: Sequence[str], curve: Runs) -> str:
+    size = plural(curve.devices[-1], "device")
+    storage = "on synthetic data: if that scales, it is the storage, so stage the data on the nodes"
+    if "shard_knee" in causes:
+        first = "with a smaller shard group: if that scales, it is the group"
+        then = f" If not, rerun {storage}." if "storage_time" in causes else ""
+    else:
+        first, then = storage, ""
+    return (
+        f"To tell, rerun {size} {first}.{then} If the loss stays, test the fabric with "
+        f"`jaxscale bench` on {curve.nodes[-2]:.0f} and {curve.nodes[-1]:.0f} nodes."
+    )
+
+
+def in_words(found: Knee, curve: Runs) -> str:
+    """Where the knee sets in, its likely causes, and the runs that would tell them apart."""
+    first, second = curve.devices[found.before : found.before + 2]
+    likely = ", or ".join(f"{_CAUSES[name]} ({chance:.0%})" for name, chance in found.causes)
+    if len(found.causes) == 1:
+        only = found.causes[0][0]
+        other = "storage_time" if only == "fabric_knee" else "fabric_knee"
+        likely = f"{_CAUSES[only]}, though {_CAUSES[other]} would look alike"
+    return (
+        f"Between {first:,.0f} and {second:,.0f} devices a loss sets in that grows with the job. "
+        f"It takes about {found.share:.0%} of the step at {curve.devices[-1]:,.0f}, and is likely "
+        f"to go on. It is probably {likely}. "
+        f"{_deciding_runs([name for name, _ in found.causes], curve)}"
     )

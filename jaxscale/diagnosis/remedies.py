@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxscale.core.evidence import Estimate, summarise
 from jaxscale.core.layout import Layout
+from jaxscale.core.units import format_bytes
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.rows import Rows, first
 from jaxscale.fitting.scaling.vouching import device_memory, state_bytes
@@ -71,3 +72,32 @@ def remedies(posterior: Posterior, run: Rows | None = None) -> list[Remedy]:
         if (gain.value or 0) >= _LEAST_GAIN:
             found.append(Remedy(change, first(after.layout), gain, state))
     return sorted(found, key=lambda remedy: -(remedy.gain.value or 0))
+
+
+def _named(remedy: Remedy, batch_known: bool) -> str:
+    layout = remedy.layout
+    if remedy.change == "zero1":
+        return "ZeRO-1"
+    if remedy.change == "micro_batch":
+        return (
+            f"a micro-batch of {layout.batch_per_device:g}"
+            if batch_known
+            else "twice the micro-batch"
+        )
+    nodes = layout.shard_size * layout.nodes / layout.devices
+    group = "a node" if nodes <= 1 else f"{nodes:.0f} nodes"
+    return f"sharding inside {group} (--shard-size {layout.shard_size:.0f})"
+
+
+def _gain(remedy: Remedy) -> str:
+    gain = remedy.gain
+    text = f"{gain.value:.2f}x ({gain.low:.2f} to {gain.high:.2f})"
+    if remedy.state and remedy.change != "micro_batch":
+        return f"{text} with {format_bytes(remedy.state)} of state a device"
+    return text
+
+
+def in_words(posterior: Posterior) -> str:
+    """The remedies for the largest run: a sentence with a space before it, or nothing."""
+    each = [f"{_named(one, posterior.known.batch)}, {_gain(one)}" for one in remedies(posterior)]
+    return f" Predicted gains, where memory allows: {'; '.join(each)}." if each else ""

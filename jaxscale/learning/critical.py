@@ -1,6 +1,5 @@
 """The critical batch: where a larger batch stops saving steps."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core import storage
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.units import parse_share
@@ -69,8 +68,7 @@ class CriticalBatchResult(ChartedResult):
         `samples` is steps times batch, and `extra_samples` its share over the smallest run's.
         """
         batches = _parse_batches(global_batch)
-        for message in words.extrapolation_warnings(batches, self.runs.global_batch.max()):
-            warnings.warn(message, JaxscaleWarning, stacklevel=2)
+        warn(words.extrapolation_warnings(batches, self.runs.global_batch.max()))
         return self._predict(batches, parse_share(level, "level"))
 
     def _predict(self, batches: np.ndarray, level: float = 0.9) -> pd.DataFrame:
@@ -135,8 +133,7 @@ def critical_batch(
     2048
     """
     result = _fit(steps_table.read_steps(source, where, table))
-    for message in result.warnings:
-        warnings.warn(message, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings)
     return result
 
 

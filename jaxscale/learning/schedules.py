@@ -1,13 +1,12 @@
 """The learning rate and warmup for a new global batch."""
 
-import warnings
 from collections.abc import Collection
 from typing import Any
 
 import optax
 
 from jaxscale import laws
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.numerics import host_float64
 from jaxscale.core.units import parse_count, parse_number, parse_share, parse_whole, plural
@@ -159,8 +158,7 @@ def schedule(base_lr: Number, base_batch: Number | None = None, **keywords: Any)
     [0.1, 1.65, 3.2]
     """
     result = scale_schedule(base_lr, base_batch, **keywords)
-    for message in result.warnings:
-        warnings.warn(message, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings)
     return result.to_optax()
 
 

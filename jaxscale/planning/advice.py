@@ -85,7 +85,7 @@ def batch_warnings(
             "work is taken to reach the same quality. Give --critical-batch or --global-batch."
         ]
     batch = max(batch, (work.critical_batch and work.critical_batch.value) or 0)
-    if batch_grows or not known.length or batch * length <= _MOST_TOKENS_A_STEP:
+    if not known.length or batch * length <= _MOST_TOKENS_A_STEP:
         return []
     return [
         f"Batches are counted in sequences, so {batch:,.0f} is {format_count(batch * length)} "

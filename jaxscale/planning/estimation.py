@@ -1,13 +1,12 @@
 """A first estimate for a job that has no logs yet: the law under the prior."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from jaxscale.core.catalogue.hardware import catalogue
-from jaxscale.core.errors import InputError, JaxscaleWarning, flag
+from jaxscale.core.errors import InputError, flag, warn
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.storage import PathLike
 from jaxscale.fitting import prediction
@@ -97,6 +96,5 @@ def estimate(
                 "compute is counted: drop it."
             )
         result = _estimate_layouts(hardware, given)
-    for message in result.warnings:
-        warnings.warn(message, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings)
     return result

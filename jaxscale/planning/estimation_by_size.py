@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,26 +11,34 @@ from jaxscale import laws
 from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import Offer, catalogue, pod_warnings
 from jaxscale.core.errors import InputError
-from jaxscale.core.evidence import summarise
 from jaxscale.core.layout import MOMENT_BYTES, Layout
 from jaxscale.core.numerics import host_float64
 from jaxscale.core.results import Result
 from jaxscale.core.storage import header
+from jaxscale.fitting.prediction import with_interval
 from jaxscale.fitting.scaling.completion import complete
 from jaxscale.fitting.scaling.evaluation import over_draws
 from jaxscale.fitting.scaling.inference import prior_draws
 from jaxscale.fitting.scaling.job import Facts
 from jaxscale.fitting.scaling.priors import TYPICAL_LINK_SHARE
-from jaxscale.fitting.scaling.vouching import state_bytes
+from jaxscale.fitting.scaling.vouching import state_bytes, state_warnings
 from jaxscale.fitting.sizes import parse_sizes
 from jaxscale.planning.offers import Amount, optional
 from jaxscale.readers.keywords import parse_columns
 
+_ASSUMED = {
+    "gradient_dtype": ("fp32", "fp32 gradients (--gradient-dtype)"),
+    "sharding": ("none", "no sharding (--sharding)"),
+    "optimizer": ("adam", "Adam's state in memory (--optimizer)"),
+}
+_NODE_FIELDS = {
+    "devices_per_node": "devices_per_node",
+    "link": "inter_node_bandwidth",
+    "intra_node_bandwidth": "intra_node_bandwidth",
+    "device_memory": "memory",
+}
 # The columns that say nothing of a model's shape, or of a layout that needs one.
-BY_SIZE = {
-    "params", "gradient_dtype", "sharding", "optimizer", "devices", "accumulation",
-    "devices_per_node", "link", "intra_node_bandwidth", "flops", "device_memory",
-}  # fmt: skip
+BY_SIZE = {"params", "devices", "accumulation", "flops", *_ASSUMED, *_NODE_FIELDS}
 _HOP_LATENCY = 2e-6  # seconds for each hop of a ring
 _UTILISATION = 0.4
 _PCIE = 31.5e9
@@ -58,15 +66,6 @@ class SizeEstimation(Estimation):
     sharding: str
     optimizer: str
     hardware: Mapping[str, Any]
-
-
-class _Step(NamedTuple):
-    gradient_bytes: float
-    weight_bytes: float
-    sharding: str
-    accumulation: int
-    compute_time: float | None
-    compute_spread: float
 
 
 def _typical_network(node: Offer, notes: list[str]) -> float | None:
@@ -131,61 +130,46 @@ def _device_counts(devices: Any, node: Offer) -> np.ndarray:
 
 
 def _efficiencies(
-    job: _Step, facts: Facts, node: Offer, devices: np.ndarray
-) -> list[dict[str, Any]]:
+    facts: Facts, node: Offer, layouts: Layout, compute: float, spread: float
+) -> dict[str, Any]:
     """The law under the prior, given only one device's step and the links' ratings."""
-    alone = pd.DataFrame({"devices": [1], "step_time": [job.compute_time]})
-    described, runs = complete(alone, facts)
-    draws = prior_draws(described, runs, doubt=job.compute_spread)
+    job, runs = complete(pd.DataFrame({"devices": [1], "step_time": [compute]}), facts)
+    draws = prior_draws(job, runs, doubt=spread)
     # The loader is taken to keep up, and a share of the peak allows for a crowded node already.
-    crowding = draws.contention * (job.compute_spread == 0)
+    crowding = draws.contention * (spread == 0)
     draws = draws._replace(loader_time=0 * draws.loader_time, contention=crowding)
-    cluster = described.cluster._replace(
+    cluster = job.cluster._replace(
         intra_node_bandwidth=node.intra_node_bandwidth, link=node.inter_node_bandwidth or 1.0
     )
-    layout = runs.layout._replace(devices=devices, nodes=np.ceil(devices / node.devices_per_node))
-    steps, rows = over_draws(draws, described.model, layout, cluster), []
-    for compute, total in zip(steps.compute, steps.total, strict=True):
-        value, low, high, _ = summarise(compute / total, "assumed")
-        interval = {"efficiency": value, "efficiency_low": low, "efficiency_high": high}
-        rows.append({"step_time": np.median(total), **interval})
-    return rows
+    layout = runs.layout._replace(devices=layouts.devices, nodes=layouts.nodes)
+    steps = over_draws(draws, job.model, layout, cluster)
+    kept = with_interval("efficiency", np.asarray(steps.compute / steps.total), 0.9)
+    return {"step_time": np.median(steps.total, axis=1), **kept}
 
 
-def _row(job: _Step, node: Offer, devices: int) -> dict[str, Any]:
-    nodes = -(-devices // node.devices_per_node)
-    inside = node.intra_node_bandwidth if devices > nodes else None
-    across = node.inter_node_bandwidth if nodes > 1 else None
-    rating = min(inside or np.inf, across or np.inf)
-    ring = float(laws.ring_allreduce_time(job.gradient_bytes, devices, rating))
-    delay = float(laws.ring_allreduce_time(0.0, devices, rating, _HOP_LATENCY))
-    sizes = job.gradient_bytes, job.weight_bytes
-    moving = laws.sharded_communication_time(
-        *sizes, devices, rating, job.sharding, job.accumulation
-    )
+def _at_the_ratings(params: float, layouts: Layout, sharding: str, node: Offer) -> dict[str, Any]:
+    """The closed forms, at the rating of the slowest link in use."""
+    devices, nodes, width = layouts.devices, layouts.nodes, layouts.gradient_width
+    inside = np.where(devices > nodes, node.intra_node_bandwidth or 0, np.inf)
+    rating = np.minimum(inside, np.where(nodes > 1, node.inter_node_bandwidth or 0, np.inf))
+    sizes = params * width, params * (2 if width < 4 else 4)
+    with host_float64():
+        ring = np.array(laws.ring_allreduce_time(sizes[0], devices, rating))
+        delay = np.array(laws.ring_allreduce_time(0.0, devices, rating, _HOP_LATENCY))
+        moving = laws.sharded_communication_time(
+            *sizes, devices, rating, sharding, layouts.accumulation
+        )
     return {
-        "devices": devices,
-        "nodes": nodes,
+        "devices": devices.astype(int),
+        "nodes": nodes.astype(int),
         "bandwidth": rating,
         "ring_time": ring,
         "allreduce_time": ring + delay,
-        "communication_time": float(moving) + delay,
-        "ratio": job.compute_time and (float(moving) + delay) / job.compute_time,
-        **dict.fromkeys(("step_time", "efficiency", "efficiency_low", "efficiency_high")),
+        "communication_time": np.array(moving) + delay,
+        **dict.fromkeys(("ratio", "step_time", "efficiency", "efficiency_low", "efficiency_high")),
         "status": "assumed",
+        "memory": state_bytes(params, layouts),
     }
-
-
-def _memory_warnings(rows: list[dict[str, Any]], node: Offer) -> list[str]:
-    over = [row for row in rows if node.memory and row["memory"] > node.memory]
-    if not over or node.memory is None:
-        return []
-    worst = max(over, key=lambda row: row["devices"])
-    return [
-        f"On {units.plural(worst['devices'], 'device')}, weights, gradients and optimiser state "
-        f"take {units.format_bytes(worst['memory'])} each, and a device has "
-        f"{units.format_bytes(node.memory)}. Shard them over more devices (--sharding fsdp)."
-    ]
 
 
 def estimate_by_size(
@@ -201,25 +185,11 @@ def estimate_by_size(
     Efficiency is relative to one device, and allows for links that reach less than their rating.
     """
     columns = parse_columns(**given | {"devices": None})
-    count, sharding, steps = (
-        columns["params"],
-        columns.get("sharding", "none"),
-        columns.get("accumulation", 1),
-    )
-    width, optimizer = (
-        units.DTYPE_BYTES[columns.get("gradient_dtype", "fp32")],
-        columns.get("optimizer"),
-    )
-    size, notes = (
-        count * width,
-        [] if "gradient_dtype" in columns else ["fp32 gradients (--gradient-dtype)"],
-    )
-    typed = {
-        "devices_per_node": columns.get("devices_per_node"),
-        "inter_node_bandwidth": columns.get("link"),
-        "intra_node_bandwidth": columns.get("intra_node_bandwidth"),
-        "memory": columns.get("device_memory"),
-    }
+    notes = [note for name, (_, note) in _ASSUMED.items() if name not in columns]
+    columns = {name: value for name, (value, _) in _ASSUMED.items()} | columns
+    count, sharding, steps = columns["params"], columns["sharding"], columns.get("accumulation", 1)
+    width = units.DTYPE_BYTES[columns["gradient_dtype"]]
+    typed = {field: columns.get(name) for name, field in _NODE_FIELDS.items()}
     node = _node(hardware, typed, notes)
     compute, spread = optional(units.parse_duration, compute_time, "--compute-time"), 0.0
     if compute is not None and (tokens_per_device, utilisation) != (None, None):
@@ -229,36 +199,34 @@ def estimate_by_size(
         compute, spread = _compute_from_work(work, node, columns.get("flops"), utilisation, notes)
     if compute is not None and not 1e-9 <= compute <= 1e9:
         raise InputError(f"A step of {compute:.3g} s is out of range. Check the compute's units.")
-    job = _Step(size, count * (2 if width < 4 else 4), sharding, steps, compute, spread)
     hidden = optional(units.parse_share, overlap, "--overlap")
-    counts, moments = _device_counts(given.get("devices"), node), MOMENT_BYTES[optimizer or "adam"]
+    counts = _device_counts(given.get("devices"), node)
     layouts = Layout.of(
-        devices=counts, sharding=sharding, gradient_width=width, moment_bytes=moments
+        devices=counts,
+        nodes=np.ceil(counts / node.devices_per_node),
+        accumulation=steps,
+        sharding=sharding,
+        gradient_width=width,
+        moment_bytes=MOMENT_BYTES[columns["optimizer"]],
     )
-    with host_float64():
-        rows = [_row(job, node, n) for n in counts.tolist()]
-    for row, state in zip(rows, state_bytes(count, layouts), strict=True):
-        row["memory"] = state
+    table = _at_the_ratings(count, layouts, sharding, node)
     if compute is not None:
-        facts = Facts(count, size, None, node.devices_per_node, sharding, overlap=hidden)
+        facts = Facts(count, count * width, None, node.devices_per_node, sharding, overlap=hidden)
         facts = facts._replace(batch_per_device=1, accumulation=steps)
-        for row, found in zip(rows, _efficiencies(job, facts, node, counts), strict=True):
-            row.update(found)
+        table |= _efficiencies(facts, node, layouts, compute, spread)
+        table["ratio"] = table["communication_time"] / compute
         notes.append(f"for efficiency, links reach about {TYPICAL_LINK_SHARE:.0%} of their rating")
         if hidden is None:
             notes.append("communication hides behind about half of compute (--overlap)")
-    if sharding == "none":
-        notes.append("no sharding (--sharding)")
-    if optimizer is None:
-        notes.append("Adam's state in memory (--optimizer)")
+    cautions = state_warnings(counts, table["memory"], node.memory)
     return SizeEstimation(
         params=count,
-        gradient_bytes=size,
+        gradient_bytes=count * width,
         compute_time=compute,
         sharding=sharding,
-        optimizer=optimizer or "adam",
+        optimizer=columns["optimizer"],
         hardware={"name": hardware and node.name, **{key: getattr(node, key) for key in typed}},
-        predictions=pd.DataFrame(rows),
+        predictions=pd.DataFrame(table),
         assumptions=tuple(notes),
-        warnings=(*_memory_warnings(rows, node), *pod_warnings(node, counts.max())),
+        warnings=(*cautions, *pod_warnings(node, counts.max())),
     )

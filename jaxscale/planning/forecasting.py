@@ -1,6 +1,5 @@
 """Throughput, time to train and cost on layouts that the user names."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,9 @@ import pandas as pd
 
 from jaxscale.analysis import FitResult
 from jaxscale.core.columns import SIZES
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.results import Result
-from jaxscale.core.storage import PathLike
+from jaxscale.core.storage import PathLike, header
 from jaxscale.fitting import prediction
 from jaxscale.fitting.posterior import Parts, Posterior
 from jaxscale.fitting.prediction import with_interval
@@ -55,8 +54,7 @@ class Forecast(Result):
         asked = {name: getattr(self, name) for name in ("goodput", "level", "price_per_hour")}
         listed = ("predictions", "remedies", "breakdown", "assumptions", "warnings")
         return {
-            "format": "jaxscale.predictions",
-            "version": 1,
+            **header("jaxscale.predictions"),
             "request": self.work._asdict() | asked,
             "what_if": self.changes,
             **{name: getattr(self, name) for name in listed},
@@ -84,14 +82,11 @@ def _unchanged_rate(posterior: Posterior, rows: Rows, asked: dict[str, Any]) -> 
     """The throughput of as many devices, without the what-if."""
     if "layouts" not in asked:
         same_nodes = rows.cluster.devices_per_node[0] == posterior.usual.columns["devices_per_node"]
-        asked = asked | {
-            "devices": rows.layout.devices,
-            "nodes": rows.layout.nodes if same_nodes else None,
-        }
+        nodes = rows.layout.nodes if same_nodes else None
+        asked = asked | {"devices": rows.layout.devices, "nodes": nodes}
     before = request(posterior, checked=False, **asked)
-    return prediction.step_units(posterior, before) / np.median(
-        posterior.time_draws(before), axis=1
-    )
+    seconds = np.median(posterior.time_draws(before), axis=1)
+    return prediction.step_units(posterior, before) / seconds
 
 
 def _speedup_columns(
@@ -99,9 +94,8 @@ def _speedup_columns(
 ) -> dict[str, Any]:
     """Over the smallest run, on the rows' hardware: in throughput, and in time to the target."""
     run = posterior.runs.take(posterior.usual.curve[0])
-    if np.any(rows.layout.sequence_length != run.layout.sequence_length) or np.any(
-        rows.layout.model_parallel != run.layout.model_parallel
-    ):
+    alike = ("sequence_length", "model_parallel")
+    if any(np.any(getattr(rows.layout, name) != getattr(run.layout, name)) for name in alike):
         return {}
     sizes = {name: getattr(run.layout, name) for name in SIZES[:4]}
     if rows.cluster.devices_per_node[0] != run.cluster.devices_per_node[0]:
@@ -190,10 +184,8 @@ def forecast(
     cautions = [*advice.fit_warnings(changed.fit), *prediction.cautions(posterior, rows)]
     cautions += advice.batch_warnings(posterior, work_request, rows, grows)
     notes = [*posterior.assumptions(rows), *work_request.assumptions]
-    price, node = (
-        optional(parse_price, price_per_hour, "--price-per-hour"),
-        changed.node or posterior.origin,
-    )
+    price = optional(parse_price, price_per_hour, "--price-per-hour")
+    node = changed.node or posterior.origin
     listed = node.price_per_hour if node else None
     if has_work:
         if price is None and node is not None and node.provider is not None:
@@ -202,8 +194,7 @@ def forecast(
         notes += reliability.assumptions
         cautions += [*advice.work_warnings(changed.fit, posterior, work), *reliability.warnings]
     largest = rows.take(int(rows.layout.devices.argmax()))
-    for caution in cautions:
-        warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+    warn(cautions)
     return Forecast(
         predictions=pd.DataFrame(table),
         work=work_request,
@@ -211,9 +202,7 @@ def forecast(
         goodput=None if reliability.counted else reliability.goodput,
         price_per_hour=price or listed,
         changes=changed.changes,
-        remedies=()
-        if layouts is not None
-        else advice.suggestions(posterior, largest, batch_is_held),
+        remedies=advice.suggestions(posterior, largest, batch_is_held) if layouts is None else (),
         breakdown=tuple(posterior.breakdown(rows, table)),
         assumptions=tuple(notes),
         warnings=tuple(cautions),

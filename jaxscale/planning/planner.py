@@ -1,6 +1,5 @@
 """The cheapest way to meet a deadline, or the fastest within a budget."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -9,7 +8,7 @@ import pandas as pd
 
 from jaxscale.analysis import FitResult
 from jaxscale.core import units
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.values import MEMORY
 from jaxscale.fitting import prediction
 from jaxscale.fitting.posterior import Posterior
@@ -61,11 +60,8 @@ def _sections(
         efficiency, wanted = predicted["efficiency"][0], target or _USUAL_TARGET
         found["bandwidth_needed"] = bandwidth_needed(posterior, row, efficiency, wanted)
     if not free:
-        held = (
-            market.layouts.global_batch
-            or market.request.critical_batch
-            or market.limits.accumulation
-        )
+        asked = market.request.critical_batch or market.limits.accumulation
+        held = market.layouts.global_batch or asked
         return found | {"remedies": advice.suggestions(posterior, row, bool(held))}
     return found | {
         "predictions": pd.DataFrame(predicted),
@@ -198,9 +194,7 @@ def plan(
     rivals = dict.fromkeys([*filter(goal.met_by, each_kind), *runners_up])
     schedule, cautions = _schedule(market, pick, base_lr, base_batch is not None, critical_batch)
     row, offer, layouts = market.row_of(pick), market.candidates[pick.offer].offer, market.layouts
-    grows = (
-        not layouts.global_batch and critical_batch is None and posterior.usual.scaling == "weak"
-    )
+    grows = posterior.usual.scaling == "weak" and not (layouts.global_batch or layouts.free)
     cautions = [
         *advice.fit_warnings(fit),
         *prediction.cautions(posterior, row),
@@ -216,19 +210,13 @@ def plan(
     notes = [*layouts.assumptions(offer, row), *posterior.assumptions(row)]
     notes += [*market.request.assumptions, *reliability.assumptions]
     notes += [advice.listed_price(offer)] if prices.listed else []
-    model = str(row.label("model")[0]) or f"a {units.format_count(row.model.params[0])} model"
-    for caution in cautions:
-        warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+    unnamed = f"a {units.format_count(row.model.params[0])} model"
+    model = (str(row.label("model")[0]) or unnamed) if layouts.free else None
+    warn(cautions)
     return Plan(
         work=market.request,
         goal=goal,
-        scope=Scope(
-            model if layouts.free else None,
-            currency,
-            layouts.global_batch,
-            limits.devices,
-            layouts.max_nodes,
-        ),
+        scope=Scope(model, currency, layouts.global_batch, limits.devices, layouts.max_nodes),
         best=describe(pick),
         runners_up=tuple(map(describe, runners_up)),
         frontier=tuple(map(describe, search.frontier(pick, sizes))),

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxscale.analysis import FitResult
 from jaxscale.core import storage
 from jaxscale.core.results import ChartedResult
+from jaxscale.core.storage import header
 from jaxscale.fitting.posterior import Parts
 from jaxscale.learning import ScaledSchedule
 from jaxscale.planning.advice import Suggestion
@@ -82,8 +83,7 @@ class Plan(ChartedResult):
         asked = self.work._asdict() | self.goal._asdict() | self.scope._asdict()
         apart = ("work", "goal", "scope", "upgrades", "schedule", "fit")
         return {
-            "format": "jaxscale.plan",
-            "version": 1,
+            **header("jaxscale.plan"),
             "objective": "cheapest" if self.goal.cheapest else "fastest",
             "measured": self.fit is not None,
             "request": asked | {"goodput": self.best.goodput},

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxscale.core.errors import InputError
 from jaxscale.core.storage import PathLike
 from jaxscale.core.tables import Measurements
-from jaxscale.core.units import plural
+from jaxscale.core.units import listing, plural
 from jaxscale.readers import recorded_files
 from jaxscale.readers.files import File, list_files
 from jaxscale.readers.logs.completion import no_count
@@ -22,7 +22,7 @@ from jaxscale.readers.logs.log import Run
 from jaxscale.readers.logs.pattern import compile_pattern
 from jaxscale.readers.recorded import read_recorded
 from jaxscale.readers.records import Records, read_records
-from jaxscale.readers.request import ReadOptions, Texts, Wholes, listing
+from jaxscale.readers.request import ReadOptions, Texts, Wholes
 from jaxscale.readers.runs import Part, join, log_parts, sheet_parts
 from jaxscale.readers.tabular.sheet import as_text, from_frame
 
@@ -187,4 +187,4 @@ def require_devices(measurements: Measurements) -> None:
     for frame in (measurements.runs, measurements.collectives):
         if "devices" in frame and frame["devices"].hasnans:
             sources = frame["source"][frame["devices"].isna()]
-            raise InputError(no_count(listing(dict.fromkeys(sources), 4)))
+            raise InputError(no_count(listing(sources, 4)))

@@ -8,8 +8,9 @@ import pandas as pd
 
 from jaxscale.core.errors import InputError
 from jaxscale.core.storage import PathLike
+from jaxscale.core.units import listing
 from jaxscale.readers import files
-from jaxscale.readers.request import ReadOptions, Texts, listing
+from jaxscale.readers.request import ReadOptions, Texts
 from jaxscale.readers.tabular import cells, experiments, finding, workbook
 from jaxscale.readers.tabular.roles import named_roles
 from jaxscale.readers.tabular.rows import to_layouts

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxscale.core.errors import InputError
-from jaxscale.core.units import MAX_DEVICES, parse_whole, parse_wholes
+from jaxscale.core.units import MAX_DEVICES, listing, parse_whole, parse_wholes
 
 Texts = str | Sequence[str] | None
 Wholes = int | str | Iterable[int] | None
@@ -68,13 +68,6 @@ def flag(name: str, value: object) -> str:
     --column 'Throughput (T/s)'
     """
     return f"{name} {shlex.quote(str(value))}"
-
-
-def listing(items: Iterable[object], most: int = 12, joint: str = ", ") -> str:
-    """The first few `items`, and how many more there are."""
-    texts = [str(item)[:200] for item in items]
-    more = f"{joint}and {len(texts) - most:,} more" if len(texts) > most else ""
-    return joint.join(texts[:most]) + more
 
 
 def choose_one(problem: str, values: Iterable[object], name: str = "--column") -> InputError:

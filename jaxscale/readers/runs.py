@@ -12,6 +12,7 @@ from jaxscale.core.catalogue.models import identify
 from jaxscale.core.columns import RUN_COLUMNS
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Measurements
+from jaxscale.core.units import listing
 from jaxscale.readers.checks import RawRows, check_units, step_doubts
 from jaxscale.readers.counts import accelerator_in
 from jaxscale.readers.doubts import sentence
@@ -20,7 +21,7 @@ from jaxscale.readers.logs.completion import Origin, complete
 from jaxscale.readers.logs.log import Run
 from jaxscale.readers.records import Records
 from jaxscale.readers.repeats import without_repeats
-from jaxscale.readers.request import ReadOptions, listing
+from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import experiments, summaries
 from jaxscale.readers.tabular.metrics import assign_roles
 from jaxscale.readers.tabular.roles import NamedTable

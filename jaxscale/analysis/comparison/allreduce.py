@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxscale.analysis.comparison.differences import Difference, between
 from jaxscale.core.evidence import Estimate
+from jaxscale.core.units import listing
 from jaxscale.fitting.allreduce.curve import Curve
 from jaxscale.fitting.allreduce.fit import CollectiveFit
-from jaxscale.fitting.allreduce.words import first_few, layout_name
+from jaxscale.fitting.allreduce.words import layout_name
 
 # Latency moves between sweeps of a healthy cluster by more than one sweep's interval shows.
 _LATENCY_TOLERANCE = 0.25
@@ -47,4 +48,4 @@ def cautions(a: CollectiveFit, b: CollectiveFit) -> Iterator[str]:
     ours, theirs = ([layout_name(curve) for curve in fit.curves] for fit in (a, b))
     for side, own, other in (("A", ours, theirs), ("B", theirs, ours)):
         if alone := [layout for layout in own if layout not in other]:
-            yield f"Only {side} timed an all-reduce on {first_few(alone)}, so that is not compared."
+            yield f"Only {side} timed an all-reduce on {listing(alone, 4)}, so that is not compared."

@@ -1,7 +1,6 @@
 """`compare` and its result."""
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,8 +11,9 @@ from jaxscale.analysis import FitResult, load
 from jaxscale.analysis.comparison import allreduce, differences, matching, training
 from jaxscale.analysis.comparison.differences import Difference
 from jaxscale.core import storage, units
-from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.errors import InputError, JaxscaleError, warn
 from jaxscale.core.results import ShownResult
+from jaxscale.core.storage import header
 from jaxscale.fitting.posterior import Posterior
 
 MAX_SIZES = 256
@@ -62,7 +62,7 @@ class Comparison(ShownResult):
             )
 
     def _document(self) -> dict[str, Any]:
-        head = {"format": "jaxscale.comparison", "version": 1, "verdict": self.verdict}
+        head = {**header("jaxscale.comparison"), "verdict": self.verdict}
         rows = [{"quantity": d.quantity, "name": d.name} | d._asdict() for d in self.differences]
         return head | {"regressed": self.regressed} | vars(self) | {"differences": rows}
 
@@ -151,6 +151,5 @@ def compare(
             "of training runs, or of all-reduces on the same layout."
         )
     notes += _cautions(first, second, found)
-    for note in notes:
-        warnings.warn(note, JaxscaleWarning, stacklevel=2)
+    warn(notes)
     return Comparison(side_a, side_b, slack, tuple(found), tuple(notes))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from jaxscale.core.catalogue.measured import is_measured, measured_figures
 from jaxscale.core.catalogue.names import matches, stated_memory, words
 from jaxscale.core.errors import InputError
-from jaxscale.core.storage import plain
+from jaxscale.core.storage import header, plain
 
 # Each figure of hardware.toml: its name here, and the size of its unit.
 _FIGURES = {
@@ -259,7 +259,7 @@ class Catalogue:
             for node in self.nodes
         ]
         document = {"accelerators": self.accelerators, "nodes": nodes}
-        return plain({"format": "jaxscale.hardware", "version": 1, **document})
+        return plain({**header("jaxscale.hardware"), **document})
 
 
 def _entry(table: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from jaxscale.core.evidence import Finding
-from jaxscale.core.units import format_bandwidth, plural
+from jaxscale.core.units import format_bandwidth, listing, plural
 from jaxscale.fitting.allreduce import words
 from jaxscale.fitting.allreduce.curve import Curve, ring_factor
 from jaxscale.fitting.allreduce.sweeps import REPEAT_RATIO, Sweep, slow_hosts
-from jaxscale.fitting.allreduce.words import first_few, layout_name, message_size, run_name
+from jaxscale.fitting.allreduce.words import layout_name, message_size, run_name
 
 _SHARE_OF_RATING = 0.6  # a healthy fabric gives an all-reduce more of its rating than this
 
@@ -20,7 +20,7 @@ def run_findings(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
     if sockets := [run_name(run) for run in sweeps if run.socket and run.nodes > 1]:
         yield Finding(
             "socket_fallback",
-            f"NCCL used TCP sockets between nodes in {first_few(sockets)}. If the nodes have "
+            f"NCCL used TCP sockets between nodes in {listing(sockets, 4)}. If the nodes have "
             "InfiniBand, RoCE, EFA or Slingshot, run with NCCL_DEBUG=INFO to see why it was not "
             "used.",
         )
@@ -37,7 +37,7 @@ def _disagreements(runs: list[Sweep]) -> Iterator[Finding]:
             f"Runs of {layout_name(quick)} differ widely, so they are not repeats: "
             f"{format_bandwidth(quick.bus_bandwidth)} in {run_name(quick)}, and "
             f"{format_bandwidth(slow.bus_bandwidth)} in {run_name(slow)}. The fit leaves out "
-            f"{first_few(left_out)}. Compare their hosts, network plugin and NCCL settings.",
+            f"{listing(left_out, 4)}. Compare their hosts, network plugin and NCCL settings.",
         )
     usual = [run.bus_bandwidth for run in runs if run.slowness <= REPEAT_RATIO]
     for host in slow_hosts(runs):
@@ -56,7 +56,7 @@ def collapse_findings(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
         return
     fall, run = words.deepest_collapse(runs)
     others = [run_name(other) for other in runs if other is not run]
-    also = f" It also falls in {first_few(others)}." if others else ""
+    also = f" It also falls in {listing(others, 4)}." if others else ""
     where = f" in {run.source}" if run.source else ""
     yield Finding(
         "bandwidth_collapse",

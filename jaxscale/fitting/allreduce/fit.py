@@ -1,6 +1,5 @@
 """The fitted cost of an all-reduce, for any size and layout."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,10 +11,17 @@ from numpy.typing import ArrayLike
 from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import catalogue
 from jaxscale.core.catalogue.measured import is_measured
-from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.errors import InputError, JaxscaleError, warn
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
 from jaxscale.core.results import Result
-from jaxscale.core.units import MAX_DEVICES, format_bandwidth, parse_bandwidth, parse_whole, plural
+from jaxscale.core.units import (
+    MAX_DEVICES,
+    format_bandwidth,
+    listing,
+    parse_bandwidth,
+    parse_whole,
+    plural,
+)
 from jaxscale.fitting.allreduce.curve import Curve, fit_curve
 from jaxscale.fitting.allreduce.extrapolation import layout_time
 from jaxscale.fitting.allreduce.findings import collapse_findings, network_findings, run_findings
@@ -27,7 +33,7 @@ from jaxscale.fitting.allreduce.sweeps import (
     sweeps_of,
 )
 from jaxscale.fitting.allreduce.verdict import hardware_findings
-from jaxscale.fitting.allreduce.words import first_few, layout_name, run_name
+from jaxscale.fitting.allreduce.words import layout_name, run_name
 
 
 class Latency(NamedTuple):
@@ -89,8 +95,7 @@ class CollectiveFit(Result):
                 here = (devices == count) & (nodes == spread)
                 cautions |= dict.fromkeys(self._cautions(size[here].max(), count, spread))
                 seconds[here] = layout_time(self.curves, size[here], count, spread, self.emulated)
-        for caution in cautions:
-            warnings.warn(caution, JaxscaleWarning, stacklevel=2)
+        warn(cautions)
         return seconds[()]
 
     def _cautions(self, size: float, devices: int, nodes: int) -> list[str]:
@@ -153,7 +158,7 @@ class CollectiveFit(Result):
         if slow:
             limit = format_bandwidth(least)
             raise JaxscaleError(
-                f"bus bandwidth is below --min-bandwidth {limit}: {first_few(slow)}."
+                f"bus bandwidth is below --min-bandwidth {limit}: {listing(slow, 4)}."
             )
 
     def _document(self) -> dict[str, Any]:
@@ -208,7 +213,7 @@ def fit_collectives(
         curves.append(fit_curve(*measured, sweeps[-1].devices, sweeps[-1].nodes))
     if short := [layout_name(curve) for curve in curves if curve.plateau.status != "measured"]:
         notes.append(
-            f"bandwidth had not levelled off at the largest size for {first_few(short)}, so it is "
+            f"bandwidth had not levelled off at the largest size for {listing(short, 4)}, so it is "
             "a lower bound. Sweep to larger sizes."
         )
     emulated = bool(rows["emulated"].any())

@@ -10,10 +10,10 @@ from jaxscale.core.catalogue import allreduce
 from jaxscale.core.catalogue.hardware import Accelerator, catalogue
 from jaxscale.core.evidence import Finding
 from jaxscale.core.numerics import host_float64
-from jaxscale.core.units import format_bandwidth
+from jaxscale.core.units import format_bandwidth, listing
 from jaxscale.fitting.allreduce.curve import Curve, ring_factor
 from jaxscale.fitting.allreduce.sweeps import Sweep, sweeps_of
-from jaxscale.fitting.allreduce.words import first_few, layout_name, message_size
+from jaxscale.fitting.allreduce.words import layout_name, message_size
 
 _TOLERANCE = 0.8  # a layout is slow below this share of the usual range's low end
 # Seconds for one hop on a slow and on a quick machine. The quick ones are NCCL's own, rounded
@@ -132,7 +132,7 @@ def _beside_usual(one: Judgement, alike: Sequence[Judgement], quality: str) -> s
         f"{layout_name(one.curve)} reach {format_bandwidth(one.reached)} at "
         f"{message_size(one.curve.sizes[-1])}, which is {quality} for {one.hardware}: {usual} is "
         f"usual at that size (from {one.plateau.source})."
-    ) + (f" So are {first_few(others)}." if others else "")
+    ) + (f" So are {listing(others, 4)}." if others else "")
 
 
 def _about_ratings(one: Judgement) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxscale.core.evidence import Finding
-from jaxscale.core.units import format_bandwidth, format_bytes, format_number, plural
+from jaxscale.core.units import format_bandwidth, format_bytes, format_number, listing, plural
 
 if TYPE_CHECKING:
     from jaxscale.fitting.allreduce.curve import Curve
@@ -34,12 +34,6 @@ def message_size(size: float) -> str:
     return format_bytes(size)
 
 
-def first_few(names: Sequence[str], most: int = 4) -> str:
-    """The first few of `names`, and how many more there are."""
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
 def compute_rows(compute: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     """Labels and figures for the `compute` section of a benchmark's document."""
     if compute is None:
@@ -59,7 +53,7 @@ def wrong_values(count: int, places: Sequence[str]) -> Finding:
     """The finding for `count` values that failed the benchmark's check."""
     return Finding(
         "wrong_values",
-        f"{plural(count, 'value')} came back wrong in {first_few(places)}. Do not train on these "
+        f"{plural(count, 'value')} came back wrong in {listing(places, 4)}. Do not train on these "
         "devices until a run is clean: look for ECC and link errors, and test the nodes in pairs.",
     )
 

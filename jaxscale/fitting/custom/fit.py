@@ -5,7 +5,6 @@ For a law that is linear in the log this gives Student's t intervals, which hold
 Unlike those, it follows a law's curvature and keeps to its bounds.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxscale import readers
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
 from jaxscale.core.storage import PathLike
 from jaxscale.core.tables import Measurements
@@ -113,8 +112,7 @@ def fit_law(
         _run_noise=levels * rng.standard_normal(DRAWS),
         _reading_warnings=reading_warnings,
     )
-    for message in result.warnings:
-        warnings.warn(message, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings)
     return result
 
 

@@ -306,12 +306,8 @@ class Trend(Posterior):
         devices, batch = rows.layout.devices, rows.layout.batch_per_device
         memory = vouching.device_memory(self, rows)
         state = vouching.state_bytes(rows.model.params, rows.layout)
-        if memory and self.known.size and state.max() > memory:
-            yield (
-                f"On {units.plural(devices[state.argmax()], 'device')}, weights, gradients and "
-                f"optimiser state take {units.format_bytes(state.max())} each, and a device has "
-                f"{units.format_bytes(memory)}."
-            )
+        if self.known.size and (too_large := vouching.state_warnings(devices, state, memory)):
+            yield from too_large
         elif self.known.batch:
             # A batch above all that were measured has a caution of its own.
             has_run = batch <= self.fit.runs.batch_per_device.max()

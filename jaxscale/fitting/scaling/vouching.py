@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxscale.core.arrays import Array
 from jaxscale.core.layout import Layout
+from jaxscale.core.units import format_bytes, plural
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.rows import Rows
 
@@ -23,6 +24,18 @@ def state_bytes(params: Array, layout: Layout) -> np.ndarray:
     parts = layout.moment_bytes + 4 * mixed, layout.gradient_width, 4 - 2 * mixed
     held = sum(part / ranks ** (layout.sharding > stage) for stage, part in enumerate(parts))
     return params * held / layout.weight_ranks
+
+
+def state_warnings(devices: np.ndarray, state: np.ndarray, memory: float | None) -> list[str]:
+    """A warning for the largest job whose `state` alone is more than a device's `memory`."""
+    if not (over := state > (memory or np.inf)).any():
+        return []
+    row = np.argmax(devices * over)
+    return [
+        f"On {plural(devices[row], 'device')}, weights, gradients and optimiser state take "
+        f"{format_bytes(state[row])} each, and a device has {format_bytes(memory or 0)}. Shard "
+        "them over more devices (--sharding fsdp)."
+    ]
 
 
 def device_memory(posterior: Posterior, rows: Rows) -> float | None:

@@ -4,7 +4,6 @@ import os
 import pickle
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import jax
 
 from jaxscale.core import storage
 from jaxscale.core.catalogue.hardware import catalogue
-from jaxscale.core.errors import InputError, JaxscaleError, JaxscaleWarning
+from jaxscale.core.errors import InputError, JaxscaleError, warn
 from jaxscale.core.units import (
     format_bytes,
     parse_bandwidth,
@@ -90,8 +89,7 @@ def bench(
             raise
         result = _measure_in_new_process(options, emulate)
     result = replace(result, _measured_on=measured_on, _link=rating)
-    for message in result.warnings if result.leader else ():
-        warnings.warn(message, JaxscaleWarning, stacklevel=2)
+    warn(result.warnings if result.leader else ())
     return result
 
 

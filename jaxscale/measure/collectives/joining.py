@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxscale.core.errors import JaxscaleError
-from jaxscale.core.units import format_duration
-from jaxscale.fitting.allreduce.words import first_few
+from jaxscale.core.units import format_duration, listing
 from jaxscale.measure.collectives import launchers
 from jaxscale.measure.collectives.launchers import GpuView, Rendezvous
 from jaxscale.measure.collectives.peers import PeerLost, Peers
@@ -129,7 +128,7 @@ def _admit(server: socket.socket, job: Rendezvous, timeout: float) -> dict[int, 
         except TimeoutError:
             absent = [str(peer) for peer in range(1, job.processes) if peer not in connections]
             problem = (
-                f"process {first_few(absent, 8)} of {job.processes} did not join within "
+                f"process {listing(absent, 8)} of {job.processes} did not join within "
                 f"{format_duration(timeout)}. Check that each was started and can reach "
                 f"{job.host}:{job.port}, or raise --timeout."
             )

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from jaxscale.core.errors import InputError
+from jaxscale.core.units import listing
 from jaxscale.readers import measures
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered
 from jaxscale.readers.logs.log import Run, Series
 from jaxscale.readers.logs.tags import stated_facts
-from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.headers import role_of
 

@@ -8,14 +8,14 @@ import numpy as np
 from jaxscale.core.columns import DEGREES, SHAPE_COLUMNS, canonical
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Doubt
-from jaxscale.core.units import byte_scale
+from jaxscale.core.units import byte_scale, listing
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
 from jaxscale.readers.logs import totals
 from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, Facts, Pace, Run
 from jaxscale.readers.logs.totals import WALL_CLOCK, Tags
 from jaxscale.readers.measures import Measure
-from jaxscale.readers.request import choose_one, flag, listing
+from jaxscale.readers.request import choose_one, flag
 from jaxscale.readers.tabular.headers import role_of
 from jaxscale.readers.tabular.roles import METRIC_ROLES, chosen_measure
 from jaxscale.readers.tabular.sheet import squeezed

@@ -7,9 +7,10 @@ import pandas as pd
 
 from jaxscale.core.columns import canonical
 from jaxscale.core.errors import InputError
+from jaxscale.core.units import listing
 from jaxscale.readers.checks import RawRows
 from jaxscale.readers.counts import without_count
-from jaxscale.readers.request import flag, listing
+from jaxscale.readers.request import flag
 from jaxscale.readers.tabular import cells, headers
 from jaxscale.readers.tabular.roles import DESCRIPTIVE, NamedTable
 from jaxscale.readers.tabular.sheet import Sheet, squeezed, text_array
@@ -136,7 +137,7 @@ def check_one_job(table: NamedTable, rows: RawRows, by: Sequence[str]) -> list[s
     first_rows = np.unique(_combine(groups, devices), return_index=True)[1]
     widest = int((groups == np.bincount(groups[first_rows]).argmax()).argmax())
     example = " ".join(flag("--where", f"{name}={cells[widest]}") for name, cells in splitting)
-    differences = "; ".join(f"{n} ({listing(dict.fromkeys(cells), 4)})" for n, cells in splitting)
+    differences = "; ".join(f"{n} ({listing(cells, 4)})" for n, cells in splitting)
     raise MixedExperiments(
         f"{sheet.name}: mixes experiments. Rows with the same device count differ in "
         f"{differences}. Choose one job, or take each apart:"

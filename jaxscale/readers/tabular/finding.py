@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxscale.core.errors import InputError
+from jaxscale.core.units import listing
 from jaxscale.readers import limits
-from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import delimited, drawn, json_tables
 from jaxscale.readers.tabular.grid import WIDE_VALUES
 from jaxscale.readers.tabular.headers import may_count_devices, role_of

@@ -14,10 +14,11 @@ from jaxscale.core.columns import (
     TEXT_COLUMNS,
 )
 from jaxscale.core.errors import InputError
+from jaxscale.core.units import listing
 from jaxscale.readers import measures
 from jaxscale.readers.counts import counts_in
 from jaxscale.readers.measures import Measure, measure_of
-from jaxscale.readers.request import ReadOptions, choose_one, flag, listing
+from jaxscale.readers.request import ReadOptions, choose_one, flag
 from jaxscale.readers.tabular import cells, headers
 from jaxscale.readers.tabular.grid import WIDE_VALUES
 from jaxscale.readers.tabular.sheet import Sheet, squeezed

@@ -8,9 +8,10 @@ import pandas as pd
 from jaxscale.core.columns import COLLECTIVE_COLUMNS, DEGREES, RUN_COLUMNS, canonical
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import OTHER_COLLECTIVES, Measurements
+from jaxscale.core.units import listing
 from jaxscale.readers import checks
 from jaxscale.readers.checks import RawRows
-from jaxscale.readers.request import ReadOptions, flag, listing
+from jaxscale.readers.request import ReadOptions, flag
 from jaxscale.readers.tabular import cells, doubts, experiments, values
 from jaxscale.readers.tabular.roles import DESCRIPTIVE, NamedTable, unnamed_figures
 from jaxscale.readers.tabular.sheet import FRAME, squeezed, text_array

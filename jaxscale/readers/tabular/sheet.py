@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.errors import InputError
+from jaxscale.core.units import listing
 from jaxscale.readers import limits
 from jaxscale.readers.counts import without_count
 from jaxscale.readers.measures import phrase
-from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.headers import role_of
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxscale.core.units import listing
 from jaxscale.readers.checks import rounding
 from jaxscale.readers.measures import phrase
-from jaxscale.readers.request import listing
 from jaxscale.readers.tabular.headers import role_of
 from jaxscale.readers.tabular.roles import NamedTable
 from jaxscale.readers.tabular.sheet import Sheet, squeezed

@@ -9,11 +9,11 @@ import numpy as np
 from jaxscale.core import units
 from jaxscale.core import values as kinds
 from jaxscale.core.columns import BOOLEAN_COLUMNS, TABLE_COLUMNS, TEXT_COLUMNS, canonical
+from jaxscale.core.units import listing
 from jaxscale.readers import measures
 from jaxscale.readers.checks import RawRows, check_values
 from jaxscale.readers.counts import counts_in
 from jaxscale.readers.measures import Measure
-from jaxscale.readers.request import listing
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.sheet import Sheet, text_array
 
