@@ -48,4 +48,4 @@ def cautions(a: CollectiveFit, b: CollectiveFit) -> Iterator[str]:
     ours, theirs = ([layout_name(curve) for curve in fit.curves] for fit in (a, b))
     for side, own, other in (("A", ours, theirs), ("B", theirs, ours)):
         if alone := [layout for layout in own if layout not in other]:
-            yield f"Only {side} timed an all-reduce on {listing(alone, 4)}, so that is not compared."
+            yield f"Only {side} timed an all-reduce on {listing(alone, 4)}: that is not compared."
