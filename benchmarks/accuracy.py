@@ -18,17 +18,16 @@ import peers
 from learn_priors import leaving_out
 from published import Series, all_series, cuts
 
-from jaxscale import JaxscaleWarning, fitting
+from jaxscale import JaxscaleWarning
 from jaxscale.fitting.scaling.priors import Priors
 
 
 def with_jaxscale(seen: Series, ahead: pd.DataFrame, priors: Priors | None) -> pd.DataFrame:
     """The scores of jaxscale's predictions of `ahead`."""
-    fit = fitting.fit_training(*seen.completed(), priors=priors)
     layout = ahead.filter(["devices", "nodes", "batch_per_device", "accumulation"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", JaxscaleWarning)
-        found = fitting.predict(fit, **layout.to_dict("list"))
+        found = seen.fit(priors).predict(**layout.to_dict("list"))
     measured = ahead.throughput.to_numpy()
     miss = 100 * np.log(found.throughput / measured)
     outside = np.abs(np.log(measured / np.clip(measured, found.low, found.high)))

@@ -21,7 +21,6 @@ from profiles import DRAWS, PARAMS, read_profile, twelve_rows
 from published import Series, all_series
 
 import jaxscale
-from jaxscale import fitting
 
 PER_NODE, MOST_NODES = 4, 16
 
@@ -60,8 +59,7 @@ def score(corpus, model, priors, synced):
     for seed in range(DRAWS):
         rows = twelve_rows(small if synced else small.drop(columns="sync_time"), seed)
         series = Series(model, "", rows, {"params": PARAMS[model], "devices_per_node": PER_NODE})
-        training = fitting.fit_training(*series.completed(), priors=priors)
-        fit = jaxscale.FitResult(jaxscale.Measurements(rows), training, None, None)
+        fit = series.fit(priors)
         for size, times in truth.items():
             pick = jaxscale.plan(
                 fit, samples=1e8, global_batch=size, max_nodes=MOST_NODES, price_per_hour=1

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxscale import FitResult, Measurements
 from jaxscale.analysis.description import describe
-from jaxscale.fitting.scaling import Job, Runs
+from jaxscale.fitting.scaling import Job, Runs, fit_training
 from jaxscale.fitting.scaling.completion import complete
+from jaxscale.fitting.scaling.priors import Priors
+from jaxscale.fitting.scaling.trend import Trend
 
 DATA = Path(__file__).parent.parent / "data"
 _FACTS = (
@@ -35,6 +38,12 @@ class Series(NamedTuple):
     def completed(self) -> tuple[Job, Runs]:
         """The series as the fitting code takes it."""
         return complete(self.runs, describe(**self.keywords).facts)
+
+    def fit(self, priors: Priors | None = None) -> FitResult:
+        """What `jaxscale.fit` gives, under `priors` in place of the shipped ones."""
+        training = fit_training(*self.completed(), priors=priors)
+        posterior = Trend(training, self.runs)
+        return FitResult(Measurements(self.runs), training, None, None, posterior=posterior)
 
 
 def all_series(folder: Path = DATA) -> list[Series]:
