@@ -30,7 +30,7 @@ def commands(tmp_path_factory):
     [
         ("--framework megatorn", "The nearest is megatron"),
         ("--params 70B", "shape has 8,030,261,248"),
-        ("--device-memory 80", "Write it as 80GB"),
+        ("--device-memory 80", "Write it as 80GiB"),
         ("--kv-heads 64", "does not divide the 32 attention heads"),
         ("--heads 7", "7 attention heads"),
         ("--layers 8 --hidden 1000 --heads 7", "does not divide the width"),

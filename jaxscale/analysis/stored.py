@@ -21,11 +21,11 @@ from jaxscale.fitting.transformer.fit import timed
 
 _OTHER_LAWS = (
     "This fit was stored under other laws of step time or memory. Its runs were fitted again, so "
-    "its predictions may differ from the stored ones. Save it again to keep these."
+    "its predictions may differ from the stored ones. `jaxscale.load(old).save(new)` keeps these."
 )
 _NOW_BY_SHAPE = (
     "This fit's stored predictions came from its runs' trend. Its model's shape now answers for "
-    "every layout, so they may differ. Save it again to keep these."
+    "every layout, so they may differ. `jaxscale.load(old).save(new)` keeps these."
 )
 
 

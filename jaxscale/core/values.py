@@ -90,7 +90,7 @@ def _parse_samples(value: Any, place: str) -> int:
 def _parse_memory(value: Any, place: str) -> float:
     size = units.parse_bytes(value, place)
     if size < LEAST_MEMORY:
-        raise InputError(f"{place}: {value} is {units.format_bytes(size)}. Write it as 80GB.")
+        raise InputError(f"{place}: {value} is {units.format_bytes(size)}. Write it as 80GiB.")
     return size
 
 

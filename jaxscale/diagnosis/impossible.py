@@ -12,6 +12,7 @@ from jaxscale.fitting.scaling import Job, TrainingFit
 from jaxscale.fitting.scaling.bandwidth import LayoutBandwidth
 
 _FASTEST_LINK = 2e12  # bytes a second: over twice the fastest in the catalogue
+_MOST_SUPERLINEAR = 1.8  # caches and freed memory give far less
 _MARGIN = 1.1  # for rounded figures and nominal ratings
 
 
@@ -98,6 +99,20 @@ def _utilisation(fit: TrainingFit, table: pd.DataFrame) -> Iterator[str]:
         )
 
 
+def _speedup(fit: TrainingFit) -> Iterator[str]:
+    """Steps that shorten as if the global batch were held, though the runs say that it grows."""
+    runs = fit.runs.take(np.array([fit.runs.devices.argmin(), fit.runs.devices.argmax()]))
+    first, last = runs.throughput / runs.devices
+    held = np.ptp(fit.runs.batch_per_device * fit.runs.accumulation) == 0
+    if held and not fit.job.rates_given and last > _MOST_SUPERLINEAR * first:
+        yield (
+            f"At one batch per device, a step would be {last / first:.1f} times as quick on "
+            f"{runs.devices[1]:,.0f} devices as on {runs.devices[0]:,.0f}. If the global batch was "
+            "held, give it as --global-batch, with --scaling strong."
+        )
+
+
 def impossible_figures(fit: TrainingFit, table: pd.DataFrame) -> list[Finding]:
-    """A utilisation above the peak, and a bandwidth above the link's rating or any link's."""
-    return [Finding("impossible_figure", m) for m in (*_utilisation(fit, table), *_bandwidth(fit))]
+    """A speedup that needs a smaller batch, and a utilisation or bandwidth above its rating."""
+    found = (*_speedup(fit), *_utilisation(fit, table), *_bandwidth(fit))
+    return [Finding("impossible_figure", message) for message in found]

@@ -17,6 +17,7 @@ from jaxscale.fitting.scaling.trend import Trend
 from jaxscale.fitting.transformer import TransformerFit, words
 
 MISSED = 0.1  # in log time: a fit that is this far from one of its own runs lacks some cause
+_WHAT_IFS = ("sharding", "shard_size", "gradient_width", "moment_bytes")
 _FOR_MEMORY = ("sharding", "recompute", "batch_per_device", "sequence_length", "device_memory")
 
 
@@ -32,13 +33,16 @@ class TrendWithMemory(Trend):
     )
 
     def _shaped_rows(self, rows: Rows) -> Rows | None:
-        """The same sizes for the shape, if nothing else differs from the runs."""
-        layout = rows.layout
-        if self._unmeasured(rows) or rows.node is not None:
+        """The same layouts for the shape. None where the batch shrinks by an unknown amount."""
+        layout, was = rows.layout, self.fit.layout
+        if self.usual.scaling == "strong" and not self.known.batch:
             return None
         sizes = ["devices", "nodes", *("batch_per_device", "accumulation") * self.known.batch]
         whole = {name: np.maximum(getattr(layout, name).round(), 1) for name in sizes}
-        return request(self.shaped, checked=False, **whole).scaled(rows.scale)
+        fields = {name: getattr(layout, name) for name in _WHAT_IFS}
+        changed = {name: new for name, new in fields.items() if np.any(new != getattr(was, name))}
+        shaped = request(self.shaped, hardware=rows.node, checked=False, **whole)
+        return shaped.at(nodes=layout.nodes, **changed).scaled(rows.scale)
 
     def columns(self, rows: Rows, step_time: np.ndarray, level: float) -> dict[str, Any]:
         own, shaped = super().columns(rows, step_time, level), self._shaped_rows(rows)

@@ -13,6 +13,8 @@ from jaxscale.fitting.rows import Rows, whole_if_possible
 _SHARES = (
     "compute", "contention", "stragglers", "data_loading", "intra_node", "inter_node", "unexplained"
 )  # fmt: skip
+# The most GPUs that the priors saw, and the ratio to the largest run that few checks pass.
+_LARGEST_LEARNED, _FURTHEST_CHECKED = 2048, 16
 
 
 def parse_level(level: float | str) -> float:
@@ -47,6 +49,7 @@ def predict(posterior: Posterior, rows: Rows, level: float = 0.9) -> dict[str, A
     middle, quick, slow = times.values()
     batch_or_nan, time_or_nan = (1 if given else np.nan for given in (known.batch, known.time))
     own = posterior.columns(rows, middle, level)
+    seconds = own.get("step_time", middle * time_or_nan)
     return {
         "devices": layout.devices.astype(int),
         "nodes": layout.nodes.astype(int),
@@ -56,12 +59,12 @@ def predict(posterior: Posterior, rows: Rows, level: float = 0.9) -> dict[str, A
         "high": work / quick,
         "unit": known.unit,
         "efficiency": own["efficiency"],
-        "step_time": middle * time_or_nan,
+        "step_time": seconds,
         "batch_per_device": whole_if_possible(layout.batch_per_device * batch_or_nan),
         "accumulation": whole_if_possible(layout.accumulation * batch_or_nan),
         **own,
-        "step_time_low": quick * time_or_nan,
-        "step_time_high": slow * time_or_nan,
+        "step_time_low": quick * (seconds / middle),
+        "step_time_high": slow * (seconds / middle),
     }
 
 
@@ -73,6 +76,20 @@ def shares(posterior: Posterior, rows: Rows) -> list[dict[str, float]]:
     seconds = np.array([np.take_along_axis(getattr(step, part), central, 1) for part in _SHARES])
     means = np.maximum(seconds.mean(axis=-1), 0)
     return [dict(zip(_SHARES, row, strict=True)) for row in (means / means.sum(axis=0)).T]
+
+
+def far_beyond(largest: float, asked: float, is_series: bool = True) -> list[str]:
+    """A caution for a size that neither the `largest` run, if any, nor published ones vouch for."""
+    reach = _FURTHEST_CHECKED * largest
+    most = min(reach, max(_LARGEST_LEARNED, 2 * largest))
+    if asked <= (most if is_series else max(reach, 2 * _LARGEST_LEARNED)):
+        return []
+    size = f"{asked / largest:,.0f} times the largest run, " if largest else ""
+    return [
+        f"{asked:,.0f} devices is {size}far beyond what the priors were learned or checked on (up "
+        f"to {_LARGEST_LEARNED:,} GPUs, mostly within {_FURTHEST_CHECKED} times a measured run). "
+        "Even the interval is a guess."
+    ]
 
 
 def cautions(posterior: Posterior, rows: Rows) -> list[str]:

@@ -56,19 +56,19 @@ def listed_price(offer: Offer) -> str:
 
 
 def fit_warnings(fit: FitResult | None) -> list[str]:
-    """The fit's own warnings, and a missed self-check, which matters once money depends on it."""
+    """The fit's warnings, and what else matters once money depends on it."""
     if fit is None:
         return []
     check = fit.self_check
-    if not check or check.inside_interval or abs(check.error) <= _NOTABLE_MISS:
-        return [*fit.warnings]
-    return [
-        *fit.warnings,
-        f"The fit missed its self-check: from the smaller runs it predicts "
-        f"{plural(check.devices, 'device')} {abs(check.error):.0%} too "
-        f"{'high' if check.error > 0 else 'low'}. Something changes with scale that it does "
-        "not know of. Repeat that run, and measure a larger one before you commit.",
-    ]
+    found = [one.message for one in fit.findings if one.code == "impossible_figure"]
+    if check and not check.inside_interval and abs(check.error) > _NOTABLE_MISS:
+        found.append(
+            f"The fit missed its self-check: from the smaller runs it predicts "
+            f"{plural(check.devices, 'device')} {abs(check.error):.0%} too "
+            f"{'high' if check.error > 0 else 'low'}. Something changes with scale that it does "
+            "not know of. Repeat that run, and measure a larger one before you commit."
+        )
+    return [*fit.warnings, *found]
 
 
 def batch_warnings(

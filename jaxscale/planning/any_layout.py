@@ -103,7 +103,8 @@ class AnyLayout:
         layout = self._with_held(row.layout._replace(**sizes))
         # Other degrees break the fewest rules at 1, but virtual stages need a pipeline.
         stages = {"pipeline_parallel"} - self._held.keys() if layout.virtual_stages > 1 else set()
-        rules.misfits(row.replace(layout=layout), self._held.keys(), stages)
+        chosen = stages | ({"sharding"} - self._held.keys())
+        rules.misfits(row.replace(layout=layout), self._held.keys(), chosen)
         if limits.devices:
             degrees = {name: [self._held.get(name, 1)] for name in DEGREES}
             rules.check_sizes(Columns({"devices": [limits.devices], **degrees}))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxscale.analysis import FitResult
 from jaxscale.core.columns import SIZES
-from jaxscale.core.errors import InputError, warn
+from jaxscale.core.errors import InputError, flag, warn
 from jaxscale.core.results import Result
 from jaxscale.core.storage import PathLike, header
 from jaxscale.fitting import prediction
@@ -156,8 +156,15 @@ def forecast(
     """
     changed = fit if isinstance(fit, WhatIf) else what_if(fit)
     share, has_work = prediction.parse_level(level), samples is not None or tokens is not None
-    if price_per_hour is not None and not has_work:
-        raise InputError("--price-per-hour needs the work to price. Give --samples or --tokens.")
+    for_work = {
+        "price_per_hour": price_per_hour,
+        "goodput": goodput,
+        "mtbf": mtbf,
+        "checkpoint_time": checkpoint_time,
+        "restart_time": restart_time,
+    }
+    for name in (name for name, value in for_work.items() if value is not None and not has_work):
+        raise InputError(f"{flag(name)} needs the work to train. Give --samples or --tokens.")
     if base_batch is not None and critical_batch is None:
         raise InputError("--base-batch changes nothing without --critical-batch. Give that too.")
     sizes = zip(SIZES, (devices, nodes, batch_per_device, accumulation, global_batch), strict=True)

@@ -60,11 +60,13 @@ class Layouts(Protocol):
 
 
 def _layouts(posterior: Posterior, limits: Limits, has_critical_batch: bool) -> Layouts:
-    """A known shape gets any layout. On unnamed devices it keeps a measured one, if it can."""
+    """A known shape gets any layout. With no memory to fit into, it keeps a measured one."""
     known, changed = posterior.known, changes(posterior, limits.columns)
     posterior.refuse(changed)
-    can_keep = len(posterior.usual.curve) > 1 and changed.keys() <= _WHAT_IFS
-    kind = AnyLayout if known.shape and (known.hardware or not can_keep) else MeasuredLayout
+    guessed = {name for name, put in posterior.runs.assumed.items() if changed.get(name) in put}
+    can_keep = len(posterior.usual.curve) > 1 and changed.keys() <= _WHAT_IFS | guessed
+    has_memory = known.hardware or (posterior.origin and posterior.origin.memory)
+    kind = AnyLayout if known.shape and (has_memory or not can_keep) else MeasuredLayout
     return kind(posterior, limits, has_critical_batch)
 
 

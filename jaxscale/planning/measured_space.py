@@ -31,7 +31,7 @@ from jaxscale.readers.keywords import global_batch_of
 
 _BATCH_TOO_LARGE = (
     "memory binds: no measured run shows that the batch per device fits. Give a smaller "
-    "--batch-per-device, or allow it with --max-batch-per-device"
+    "--batch-per-device, allow it with --max-batch-per-device, or give --device-memory"
 )
 
 
@@ -162,7 +162,8 @@ class MeasuredLayout:
         # Without a shape, tensor ranks also stand for the degrees that the runs did not state.
         unknown += ["tensor_parallel"] * (choice.tensor_parallel != 1 and not known.shape)
         blanks: dict = dict.fromkeys(unknown)
-        return choice._replace(memory=float(state[0]) if known.size else None, **blanks)
+        peak = self.posterior.columns(row, np.ones(1), 0.9).get("memory", state)
+        return choice._replace(memory=float(peak[0]) if known.size else None, **blanks)
 
     def assumptions(self, offer: Offer, row: Rows) -> list[str]:
         sized = self.posterior.known.size

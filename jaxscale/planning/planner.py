@@ -36,7 +36,11 @@ def _posterior(
     fit: FitResult | None, limits: Limits, measured_on: Any, memory: Amount
 ) -> Posterior:
     if fit is not None:
-        return posterior_of(fit, measured_on, memory)
+        posterior = posterior_of(fit, measured_on, memory)
+        for finding in fit._utilisation:
+            if finding.code == "impossible_figure":
+                raise InputError(f"No plan can rest on this fit. {finding.message} Fit again.")
+        return posterior
     if not limits.columns.keys() & set(MODEL_COLUMNS):
         raise InputError(
             "A plan needs a model or a fit. Give --model, such as llama-3.1-8b or a config.json, "

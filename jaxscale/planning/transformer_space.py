@@ -74,8 +74,7 @@ def _settings(model: Model, cluster: Cluster, launcher: Launcher, held: Layout, 
         group, split = grouped(layout).shard_size, layout.weight_ranks
         hybrid = (group < layout.devices) & (layout.sharding > 0) & (group > layout.model_parallel)
         tiles = (layout.devices % group == 0) & (group % (split * layout.expert_parallel) == 0)
-        stated = "shard_size" in names and layout.shard_size <= layout.devices
-        return (layout.shard_size == ALL_DEVICES) | ((hybrid | stated) & tiles)
+        return (layout.shard_size == ALL_DEVICES) | ((hybrid | ("shard_size" in names)) & tiles)
 
     groups = cluster.devices_per_node * 2.0 ** np.arange(11)
     simplest = {"virtual_stages": 1, "shard_size": ALL_DEVICES}

@@ -123,7 +123,7 @@ def trial(run: Document, currency: str | None) -> str:
     whose = "the pick's" if run["of_pick"] else "that rival's"
     return (
         f"{hardware_in_words(run)}: {layout_in_words(run)}. About {format_duration(run['time'])} "
-        f"and {money(run['cost'], currency)}. It should narrow {whose} range by "
+        f"at a cost of {money(run['cost'], currency)}. It should narrow {whose} range by "
         f"{run['narrowing']:.0%}."
     )
 

@@ -51,7 +51,10 @@ def read_layouts(table: PathLike | pd.DataFrame) -> pd.DataFrame:
     """
     name, sheets = _sheets(table)
     if not sheets:
-        raise InputError(f"{name}: holds no table. Give a header, and a row for each layout.")
+        raise InputError(
+            f"{name}: holds no table. Give a header of two or more columns, and a row for each "
+            "layout. For device counts alone, use --devices."
+        )
     return to_layouts(named_roles(finding.choose(name, sheets), ReadOptions())[0])
 
 

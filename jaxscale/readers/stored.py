@@ -34,6 +34,8 @@ def stored_sheets(name: str, document: dict[str, Any]) -> Iterator[Sheet]:
     storage.check_version(name, document)
     shared = {"emulated": True} if document.get("emulated") else {}
     tables = {key: document[key] for key in _TABLES if document.get(key)}
+    if isinstance(shaped := document.get("transformer"), dict) and shaped.get("table"):
+        tables["runs"] = shaped["table"]  # with what the user said of the runs
     if not tables and document.get("compute"):
         raise InputError(f"{name}: holds no collectives, only compute. Give it as --hardware.")
     if not tables:

@@ -217,7 +217,7 @@ def test_an_impossible_request_exits_2_and_names_what_binds(cli, fit_file, flags
         ("a,8,-3,,", "line 2, price_per_hour"),
         ("a,8,,,", "price_per_hour is empty"),
         ("a,2.5,3,,", "whole number"),
-        ("a,8,3,,80", "80GB"),
+        ("a,8,3,,80", "80GiB"),
         ("a,8,3,abacus,", "relative_speed"),
         ("a,8,3,H100,", "--measured-on"),
         ("a,8,3,,\na,4,2,,", "line 3: 'a' is listed twice"),

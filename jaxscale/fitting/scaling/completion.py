@@ -52,6 +52,11 @@ def _stated_batches(
     total = np.where(np.isnan(total) & np.isnan(batch), facts.global_batch or np.nan, total)
     steps = np.where(np.isnan(steps), facts.accumulation or np.nan, steps)
     if facts.batch_per_device is not None:
+        if facts.scaling == "strong" and np.ptp(replicas) and np.isnan([batch, total]).all():
+            raise InputError(
+                "--scaling strong holds the global batch, but --batch-per-device alone makes it "
+                "grow with the devices. Give --global-batch too, or drop one of them."
+            )
         unsplit = np.isnan(batch) & np.isnan(total / steps)
         batch = np.where(unsplit, np.fmin(facts.batch_per_device, total / replicas), batch)
     return complete_batch(replicas, batch, steps, total)

@@ -87,13 +87,14 @@ class Transfer:
         return new.name != old.name and (differs or new.relative_speed not in (None, 1))
 
     def _resize(self, c: Coefficients) -> Coefficients:
-        """A smaller node is a measured one partly filled. A larger one is as crowded as it."""
+        """A smaller node is a measured one partly filled, with its share of the loader's cores."""
         old, new = self.job.devices_per_node, self.target.devices_per_node
         if new >= old:
             return c
         if self.target.inter_node_bandwidth is None:  # with fewer network cards, too
             c = c._replace(inter_node_share=c.inter_node_share * (new / old) ** c.card_scaling)
-        return c._replace(contention=c.contention * (new - 1) / (old - 1))
+        crowding = c.contention * (new - 1) / (old - 1)
+        return c._replace(contention=crowding, loader_time=c.loader_time * old / new)
 
     def _speed(self, noise: Noise) -> np.ndarray | float:
         old, new, stated = (

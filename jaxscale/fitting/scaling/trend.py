@@ -19,6 +19,7 @@ from jaxscale.core.layout import MOMENT_BYTES, SHARDING_STAGES, Layout
 from jaxscale.core.scale import Scale, scaled
 from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.posterior import MEASURED, Known, Parts, Posterior, Usual
+from jaxscale.fitting.prediction import far_beyond
 from jaxscale.fitting.rows import Rows, first
 from jaxscale.fitting.scaling import vouching
 from jaxscale.fitting.scaling.coordinates import DRIFT
@@ -34,8 +35,6 @@ from jaxscale.laws.timing import Step
 _FREE = {"sharding", "shard_size", "gradient_dtype", "optimizer", "link", "device_memory"}
 _FREE |= set(Scale._fields) - {"memory_bandwidth"}
 _OTHER_SHARDING = 0.1  # standard deviation of log step time
-# The most GPUs that the priors saw, and the ratio to the largest run that few checks pass.
-_LARGEST_LEARNED, _FURTHEST_CHECKED = 2048, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,7 +253,7 @@ class Trend(Posterior):
 
     def cautions(self, rows: Rows) -> list[str]:
         job, node = self.fit.job, self.named
-        largest, asked, found = self.fit.runs.devices.max(), rows.layout.devices.max(), []
+        found = far_beyond(self.fit.runs.devices.max(), rows.layout.devices.max())
         if (
             node
             and (node.provider or node.pod_size)
@@ -264,12 +263,6 @@ class Trend(Posterior):
                 f"A node of {node.name} has {units.plural(node.devices_per_node, 'device')}, but "
                 f"the fit's nodes, and so a price for one, have {job.devices_per_node}. Fit again "
                 f"with --devices-per-node {node.devices_per_node}."
-            )
-        if asked > _FURTHEST_CHECKED * largest or asked > max(_LARGEST_LEARNED, 2 * largest):
-            found.append(
-                f"{asked:,.0f} devices is {asked / largest:,.0f} times the largest run, far beyond "
-                f"what the priors were learned or checked on (up to {_LARGEST_LEARNED:,} GPUs, "
-                f"mostly within {_FURTHEST_CHECKED} times). Even the interval is a guess."
             )
         if self._unmeasured(rows):
             name = (rows.node or self.origin).name

@@ -19,6 +19,7 @@ from jaxscale.core.model import Model
 from jaxscale.core.scale import Scale
 from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.posterior import MEASURED, Known, Parts, Posterior, Usual
+from jaxscale.fitting.prediction import far_beyond
 from jaxscale.fitting.request import CLUSTER_COLUMNS, MODEL_COLUMNS, node_columns
 from jaxscale.fitting.rows import RATINGS, Rows
 from jaxscale.fitting.scaling import TrainingFit
@@ -35,8 +36,6 @@ _KEPT = (*MODEL_COLUMNS, *CLUSTER_COLUMNS, *about("layout"), "model_parallel")
 _GUESSED = ("batch_per_device", "sequence_length", "sharding", "recompute", "precision")
 # The runs of one job may differ in these: a group may be the whole job, and logs round.
 _LOOSE = ("shard_size", "params", "device_memory")
-# The most devices in any run that the priors saw, and how far a fit's own runs vouch beyond theirs.
-_LARGEST_LEARNED, _FURTHEST_CHECKED = 2048, 16
 
 
 def timed(table: pd.DataFrame) -> np.ndarray:
@@ -59,7 +58,8 @@ def missing_for_step_time(table: pd.DataFrame) -> str | None:
         return "--sequence-length"
     batch = np.fmax(columns.numbers("batch_per_device"), columns.numbers("global_batch"))
     no_work = no_tokens & (unit != "samples/s") & np.isnan(batch * columns.numbers("step_time"))
-    return "--batch-per-device" if no_work.any() else None
+    batch_flags = "--batch-per-device; or, if it was held, --global-batch with --scaling strong"
+    return batch_flags if no_work.any() else None
 
 
 def _step_times(columns: Columns, rows: Rows) -> np.ndarray:
@@ -198,7 +198,8 @@ class TransformerFit(Posterior):
         return self.calibration.cluster(rows)
 
     def steps(self, rows: Rows) -> Step:
-        return Step(*(part[:, None] for part in self.calibration.step(rows)))
+        step = Step(*(part[:, None] for part in self.calibration.step(rows)))
+        return step._replace(unexplained=0 * step.total)  # it stretches all parts alike
 
     def refuse(self, changes: Mapping[str, Any]) -> None:
         if changes.get("loader_speed", 1) < 1:
@@ -268,14 +269,23 @@ class TransformerFit(Posterior):
         unknown = {*rows.framework.tolist()} - {"", *FRAMEWORKS, *self.runs.framework.tolist()}
         found += map(words.unknown_framework, sorted(unknown))
         own, asked = self.runs.layout.devices.max(initial=0), rows.layout.devices.max()
-        if asked > max(2 * _LARGEST_LEARNED, _FURTHEST_CHECKED * own):
-            found.append(words.beyond_the_data(asked, _LARGEST_LEARNED))
+        found += far_beyond(own, asked, self.series is not None)
+        for name, given in (("framework", "--framework"), ("accelerator", "--measured-on")):
+            named = {*getattr(rows, name).tolist()} - {""}
+            if named and own and not getattr(self.runs, name)[self.reference]:
+                found.append(words.taken_as_a_change(name, min(named), given))
         if not any(self.calibration.fits(rows.take(part)).max() >= 0.5 for part in rows.blocks()):
             peaks = self.calibration.peak(rows)
             found.append(words.fits_nowhere(peaks.min(), rows.cluster.memory[peaks.argmin()]))
         return found
 
     def measured_on(self, node: Offer | None, memory: float | None) -> "TransformerFit":
+        was = self.origin and self.origin.accelerator
+        if node and was and node.accelerator != was:
+            raise InputError(
+                f"--measured-on: this fit was measured on {was.name}, not {node.name}. Fit again "
+                "to correct that, or ask about other devices with --hardware."
+            )
         if node is None or self.known.hardware:
             return replace(self, memory=memory) if memory else self
         # The stored rows hold the gradient's width, which an older table may not.

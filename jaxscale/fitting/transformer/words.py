@@ -49,10 +49,10 @@ def unseen_accelerator(name: str) -> str:
     )
 
 
-def beyond_the_data(devices: float, largest: int) -> str:
+def taken_as_a_change(column: str, name: str, given: str) -> str:
     return (
-        f"{devices:,.0f} devices is far beyond the published runs that the priors learned from (up "
-        f"to {largest:,}). Even the interval is a guess."
+        f"The runs name no {column}, so {name[:80]} is taken to be another one. If they used it, "
+        f"fit again with {given}."
     )
 
 

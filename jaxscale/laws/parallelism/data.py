@@ -91,4 +91,9 @@ def rules(layout: Layout) -> Iterator[Rule]:
         "--shard-size {shard_size:.0f} is not a whole number of replicas: a group counts "
         "model-parallel devices too. Use a multiple of {weight_ranks:.0f}.",
     )
+    yield Rule(
+        hybrid & (layout.sharding == 0),
+        ("shard_size",),
+        "--shard-size {shard_size:.0f} changes nothing without sharding. Give --sharding.",
+    )
     yield divides("shard_size", hybrid * (group - 1) + 1, layout.devices, "devices")

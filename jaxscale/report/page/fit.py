@@ -91,7 +91,8 @@ def figures(document: Document) -> Section:
             blocks.table(*predicted, caption="Predicted"),
             blocks.table(*measured, caption="Measured, beside the fit"),
         ]
-    if section := document.get("transformer"):
+    if transformer_text.breakdowns(document):
+        section = document["transformer"]
         facts += transformer_text.where_it_goes(document) + transformer_text.what_is_known(section)
         shown = {
             "Predicted": (transformer_text.prediction_cells, thinned(document["predictions"], 40)),

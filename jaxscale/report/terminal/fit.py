@@ -32,19 +32,17 @@ def _training(document: Document) -> Iterator[RenderableType]:
             f"These {len(measured)} rows sum up {total:,} runs; --json lists them all.", "dim"
         )
     yield line()
-    if document["transformer"] is None:
-        yield predictions_table(document["predictions"])
+    if not transformer_text.breakdowns(document):
+        yield from (predictions_table(document["predictions"]), line())
 
 
 def layout(document: Document) -> Iterator[RenderableType]:
     """The output of `jaxscale fit`."""
-    section = document["transformer"]
+    section = document["transformer"] if transformer_text.breakdowns(document) else None
     yield line(document["verdict"], "bold")
     yield line()
     if document["job"] is not None:
         yield from _training(document)
-        if section is None:
-            yield line()
     elif section is not None:
         yield from (*transformer.runs(section), line())
     elif document["collective_model"] is not None:

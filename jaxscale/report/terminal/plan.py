@@ -73,5 +73,6 @@ def lines_to_paste(document: Document) -> str:
         return ""
     text = f"\nThe layout, for `estimate` and `predict`:\n{words.layout_as_flags(best)}\n"
     if best["launch"].startswith("--devices"):
-        return printable(f"{text}--framework megatron, torchtitan or maxtext gives its own.\n")
+        more = "For launch lines, give --framework megatron, torchtitan or maxtext."
+        return printable(f"{text}\n{more}\n")
     return printable(f"{text}\n{plan_text.launch_title(best)}:\n{best['launch']}\n")
