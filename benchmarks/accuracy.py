@@ -1,6 +1,6 @@
 """Score extrapolation on the published series in data/, beside the peers.
 
-    python benchmarks/accuracy.py [--leave-out] [--no-peers]
+    python benchmarks/accuracy.py [--leave-out | --held-out] [--no-peers]
 
 Each series is cut after its third run, its fourth, and so on; every run after a cut is predicted
 from those before it. The error is |ln(predicted / measured)| in percent, averaged within a source
@@ -16,10 +16,16 @@ import numpy as np
 import pandas as pd
 import peers
 from learn_priors import leaving_out
-from published import Series, all_series, cuts
+from published import Series, all_series, cuts, held_out_series
 
 from jaxscale import JaxscaleWarning
 from jaxscale.fitting.scaling.priors import Priors
+
+# The sources that the law's terms were not designed on.
+NEWER = (
+    "alps", "aurora", "azure-ncv3", "dell-xe8545", "dgxc", "hipergator", "kempner", "libai",
+    "ncsa-hal", "nous", "piz-daint", "sunspot",
+)  # fmt: skip
 
 
 def with_jaxscale(seen: Series, ahead: pd.DataFrame, priors: Priors | None) -> pd.DataFrame:
@@ -51,11 +57,12 @@ def score(series: list[Series], priors: dict[str, Priors]) -> pd.DataFrame:
         for kind, seen, ahead in cuts(one)
     ]
     by_source = pd.concat(parts).groupby(["kind", "source"])
-    return by_source.mean().assign(width=by_source.width.median())
+    medians = {"width": by_source.width.median(), "median error": by_source.error.median()}
+    return by_source.mean().assign(**medians)
 
 
 def score_peers(series: list[Series]) -> pd.DataFrame:
-    """Each peer's error by kind of cut."""
+    """Each peer's error by kind of cut and source."""
     parts = []
     for one in series:
         runs = one.completed()[1]  # gives the peers nominal batches where the source has none
@@ -68,12 +75,13 @@ def score_peers(series: list[Series]) -> pd.DataFrame:
                 for name, peer in peers.available().items()
             }
             parts.append(pd.DataFrame(errors).assign(kind=kind, source=one.source))
-    return pd.concat(parts).groupby(["kind", "source"]).mean().groupby("kind").mean()
+    return pd.concat(parts).groupby(["kind", "source"]).mean()
 
 
 def show(title: str, table: pd.DataFrame) -> None:
-    """Print a table by source, then its means."""
-    parts = table, table.groupby("kind").mean()
+    """Print a table by source, then its means over all sources and over the newer ones."""
+    newer = table.query("source in @NEWER").rename(index="{}, newer".format, level="kind")
+    parts = table, pd.concat([table, newer]).groupby("kind").mean()
     print(title, *(part.round(2).to_string() for part in parts), "", sep="\n", flush=True)
 
 
@@ -81,16 +89,18 @@ def main() -> None:
     """Print the comparison."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--leave-out", action="store_true", help="also relearn without each source")
+    parser.add_argument(
+        "--held-out", action="store_true", help="score the source that shaped nothing"
+    )
     parser.add_argument("--no-peers", action="store_true", help="score jaxscale alone")
     flags = parser.parse_args()
-    series = all_series()
+    series = held_out_series() if flags.held_out else all_series()
     show("jaxscale, with the shipped priors", score(series, {}))
     if flags.leave_out:
-        sources = {one.source for one in series if any(cuts(one))}
-        priors = leaving_out(series, sources)
+        priors = leaving_out(series)
         show("jaxscale, each source left out of its priors", score(series, priors))
     if not flags.no_peers:
-        print("Peers' error", score_peers(series).round(1).to_string(), sep="\n")
+        show("Peers' error", score_peers(series))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from learn_blend import losses_by_source, with_blend
 from published import Series, all_series, thinned
 
 from jaxscale.core.storage import write_atomically
@@ -21,7 +23,8 @@ from jaxscale.fitting.scaling.coordinates import NAMES, TAIL_VARIANCE
 from jaxscale.fitting.scaling.inference import infer
 from jaxscale.fitting.scaling.observations import reference_scales
 from jaxscale.fitting.scaling.priors import SHIFTS, Priors, features, node_class
-from jaxscale.fitting.scaling.regimes import BEGUN, USUAL
+from jaxscale.fitting.scaling.regimes import LEARNED, USUAL
+from jaxscale.fitting.scaling.stacking import RULES
 
 ROUNDS, STEPS, MOST_PER_SOURCE = 3, 4, 12
 # The starting beliefs' weight, in sources: on the means, slopes, covariance and chances. The slopes
@@ -58,7 +61,7 @@ CORRELATIONS = {("intra_node_time", "inter_node_time"): 0.5, ("fabric_knee", "sh
 # How much likelier a slow network is than `USUAL` says, for large nodes and for small ones.
 SLOW_NETWORK_ODDS = (0.6, 1.0)
 # Published series are seldom broken, so this chance is not learned, and is left out of learning.
-EARLY_KNEE = 0.04
+EARLY_KNEE = 0.02
 
 
 class Draws(NamedTuple):
@@ -90,7 +93,14 @@ def starting_priors() -> Priors:
             for odds in SLOW_NETWORK_ODDS
         ]
     )
-    return Priors(table[:, [0, 2, 3, 4]].T, covariance, _normalised(chances), np.array(EARLY_KNEE))
+    return Priors(
+        slopes=table[:, [0, 2, 3, 4]].T,
+        covariance=covariance,
+        chances=_normalised(chances),
+        early_knee=np.array(EARLY_KNEE),
+        weights=np.full(1 + len(RULES), 1 / (1 + len(RULES))),
+        noise_factor=np.array(1.0),
+    )
 
 
 def _normalised(chances: np.ndarray) -> np.ndarray:
@@ -151,7 +161,7 @@ def _maximised(draws: Draws, weights: np.ndarray) -> Priors:
 def improve(draws: Draws, drawn_under: Priors, steps: int = STEPS) -> Priors:
     """Some steps of expectation-maximisation, by importance weights on one set of draws."""
     _, source, sizes = np.unique(draws.source, return_inverse=True, return_counts=True)
-    share = (draws.regime < len(USUAL + BEGUN)) / sizes[source, None]
+    share = (draws.regime < len(LEARNED)) / sizes[source, None]
     priors, before = drawn_under, _log_density(draws, drawn_under)
     for _ in range(steps):
         weights = np.exp(np.clip(_log_density(draws, priors) - before, -30, 4))
@@ -159,23 +169,32 @@ def improve(draws: Draws, drawn_under: Priors, steps: int = STEPS) -> Priors:
     return priors
 
 
+def _without_each(series: list[Series], priors: Priors) -> tuple[dict[str, Priors], pd.DataFrame]:
+    """For each source, the priors that the others support; and the blends' losses under those.
+
+    The series are drawn once, under `priors`, and then reweighted for as many steps as learning
+    takes. That is far quicker than learning again for each source.
+    """
+    draws = draw(series, priors, seed=ROUNDS)
+    left_out = {out: improve(draws.without(out), priors, ROUNDS * STEPS) for out in {*draws.source}}
+    return left_out, losses_by_source(thinned(series, MOST_PER_SOURCE), left_out)
+
+
 def learn(series: list[Series]) -> Priors:
-    """The priors that `series` support."""
+    """The priors and the weights that `series` support."""
     priors = starting_priors()
     for seed in range(ROUNDS):
         priors = improve(draw(series, priors, seed), priors)
-    return priors
+    return with_blend(priors, _without_each(series, priors)[1])
 
 
-def leaving_out(series: list[Series], sources: set[str]) -> dict[str, Priors]:
-    """For each of `sources`, the priors that the others support.
-
-    The other sources' series are drawn once, under the shipped priors, and then reweighted for as
-    many steps as learning takes. That is far quicker than learning again for each source.
-    """
-    priors = shipped.learned_priors()
-    draws = draw(series, priors, seed=ROUNDS)
-    return {out: improve(draws.without(out), priors, ROUNDS * STEPS) for out in sources}
+def leaving_out(series: list[Series]) -> dict[str, Priors]:
+    """For each source, the priors and the weights that the others support."""
+    left_out, losses = _without_each(series, shipped.learned_priors())
+    return {
+        out: with_blend(priors, losses.drop(out, errors="ignore"))
+        for out, priors in left_out.items()
+    }
 
 
 def markdown(priors: Priors) -> str:
@@ -197,6 +216,8 @@ def main() -> None:
     write_atomically(Path(shipped.__file__).with_suffix(".json"), text + "\n")
     print(markdown(priors))
     print(f"\nChances of the usual regimes, for large and small nodes:\n{priors.chances.round(2)}")
+    print(f"Weights of the law and of {list(RULES)}: {priors.weights.round(2)}")
+    print(f"Noise factor: {priors.noise_factor:.2f}")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,13 @@ def last_slope(seen: pd.DataFrame, ahead: pd.DataFrame) -> np.ndarray:
     return ahead.devices.to_numpy() / (cost[-1] + rise * steps)
 
 
+def last_doubling(seen: pd.DataFrame, ahead: pd.DataFrame) -> np.ndarray:
+    """Add the last doubling's rise in device-seconds a sample at each further doubling."""
+    size, cost = np.log(seen.devices.to_numpy()), (seen.devices / seen.throughput).to_numpy()
+    slope = max(cost[-1] - cost[-2], 0) / (size[-1] - size[-2])
+    return ahead.devices.to_numpy() / (cost[-1] + slope * (np.log(ahead.devices) - size[-1]))
+
+
 def _universal(seen: pd.DataFrame, ahead: pd.DataFrame, coherence: bool) -> np.ndarray:
     """Least squares on throughput, as in R's usl. On log throughput both laws score worse."""
     one, most = (seen.throughput / seen.devices).max(), seen.throughput.max()
@@ -135,6 +142,7 @@ def available() -> dict[str, Peer]:
         "ideal": ideal,
         "last efficiency": last_efficiency,
         "last slope": last_slope,
+        "last doubling": last_doubling,
         "Amdahl": amdahl,
         "USL": usl,
         "Pollux's model": pollux,

@@ -84,7 +84,7 @@ if __name__ == "__main__":
     parser.add_argument("--no-sync", action="store_true", help="fit without the sync_time column")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", jaxscale.JaxscaleWarning)
-    priors = leaving_out(all_series(), {"pollux-aws"})["pollux-aws"]
+    priors = leaving_out(all_series())["pollux-aws"]
     corpus, synced = arguments.corpus, not arguments.no_sync
     scores = pd.DataFrame(row for model in PARAMS for row in score(corpus, model, priors, synced))
     means = scores.groupby("model").mean()

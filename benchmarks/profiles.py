@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--corpus", type=Path, required=True)
     corpus = parser.parse_args().corpus
-    priors = leaving_out(all_series(), {"pollux-aws"})["pollux-aws"]
+    priors = leaving_out(all_series())["pollux-aws"]
     rival = peers.available().get("AdaptDL")
     rows = []
     for model, params in PARAMS.items():

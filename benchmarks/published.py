@@ -60,6 +60,32 @@ def all_series(folder: Path = DATA) -> list[Series]:
     ]
 
 
+def held_out_series() -> list[Series]:
+    """Hugging Face's sweep among the layout runs, as series of one layout and one global batch.
+
+    Nothing in the scaling model was learned from these runs, or chosen with them in view.
+    """
+    runs = pd.read_csv(DATA / "layout-runs.csv", low_memory=False)
+    runs = runs.query("source == 'ultrascale' and step_time > 0").eval("""
+        nodes = devices / devices_per_node
+        model_parallel = tensor_parallel * pipeline_parallel
+        accumulation = global_batch * model_parallel / devices / batch_per_device
+        throughput = global_batch / step_time
+    """)
+    facts = ["params", "sequence_length", "devices_per_node", "sharding", "model_parallel"]
+    sizes = ["devices", "nodes", "batch_per_device", "accumulation", "throughput"]
+    jobs = runs.groupby([*facts, "pipeline_parallel", "global_batch", "batch_per_device"])
+    return [
+        Series(
+            str(key),
+            "ultrascale",
+            job.groupby("devices", as_index=False)[sizes[1:]].median(),
+            dict(zip(facts, key, strict=False)) | {"scaling": "strong"},
+        )
+        for key, job in jobs
+    ]
+
+
 def thinned(series: list[Series], most: int) -> list[Series]:
     """At most `most` series of each source, evenly spaced."""
     kept = []

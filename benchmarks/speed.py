@@ -108,7 +108,7 @@ def fit(flags: argparse.Namespace) -> None:
             ours=lambda: [jaxscale.fit(one.runs, **one.keywords).predict() for one in series],
             theirs=lambda: [peers.extrap_model(one.runs) for one in series],
         )
-        report("fit and predict, six rows", *times / len(series), "Extra-P", "1")
+        report("fit and predict, six rows", *times / len(series), "Extra-P", "1.2")
     if "AdaptDL" in installed and flags.corpus:
         profiles = {model: read_profile(flags.corpus, model) for model in PARAMS}
         model = min(profiles, key=lambda name: abs(len(profiles[name][0]) - 700))

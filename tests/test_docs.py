@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from jaxscale.fitting.scaling.priors import learned_priors
+from jaxscale.report import fit_text
 from scripts import refresh_examples
 
 ROOT = Path(__file__).parents[1]
@@ -93,7 +94,7 @@ def test_the_readme_shows_the_saved_fit():
     saved = json.loads((ROOT / f"fits/{refresh_examples.IN_README}.json").read_text())
     [shown] = refresh_examples.MARKED.findall((ROOT / "README.md").read_text())
     assert saved["verdict"] in " ".join(shown.split())
-    assert all(f"{row['throughput']:,.0f}" in shown for row in saved["predictions"])
+    assert all(fit_text.interval(row) in shown for row in saved["predictions"])
 
 
 def test_the_stated_priors_are_the_shipped_ones(monkeypatch):

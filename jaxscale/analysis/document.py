@@ -26,7 +26,7 @@ FORMAT = "jaxscale.fit"
 WITHOUT_TRAINING: dict[str, Any] = {
     **dict.fromkeys(("amdahl", "next_run", "other_reading", "job", "model", "transformer")),
     **dict.fromkeys(("bandwidth_by_layout", "predictions", "assumptions", "warnings"), ()),
-    **dict.fromkeys(("measured", "curve"), ()),
+    **dict.fromkeys(("measured", "pinned_shares", "curve"), ()),
     "parameters": {},
 }
 _MOST_SIZES = 64
@@ -131,6 +131,9 @@ def _scaling_sections(
         "parameters": summaries.parameter_estimates(fit),
         "runs": _run_rows(fit, posterior, table),
         "measured": _measured(fit, posterior),
+        "pinned_shares": prediction.pinned_shares(
+            posterior, posterior.runs.take(posterior.usual.curve[-1])
+        ),
         "curve": _curve(fit, posterior, rows, held),
         "model": packing.pack(fit),
     }

@@ -92,7 +92,7 @@ class FitResult(ChartedResult):
     @property
     def parameters(self) -> laws.Parameters:
         """The best fit, for `laws.step_time`."""
-        return self._training.as_parameters(self._training.best)
+        return self._training.as_parameters(self._training.carried_best)
 
     @property
     def draws(self) -> laws.Parameters:

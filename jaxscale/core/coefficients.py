@@ -6,6 +6,23 @@ from jaxscale.core.arrays import Array
 from jaxscale.core.transformer import MemoryCoefficients, TransformerCoefficients
 
 
+class Continuation(NamedTuple):
+    """How a step grows past the measured sizes: partly by the law's terms, then by a simple rule.
+
+    Attributes:
+        horizon: the devices of the largest run.
+        model_weight: the share of the doublings past it that the law's terms carry.
+        slope: with `curvature`, the rule for the rest: see `laws.continued_step`.
+        overhead: the share of the largest run's step that grows with the devices.
+    """
+
+    horizon: Array
+    model_weight: Array
+    slope: Array
+    curvature: Array
+    overhead: Array
+
+
 class Coefficients(NamedTuple):
     """What only measurement tells of a job on a cluster. A prior or a fit gives draws of them.
 
@@ -44,6 +61,7 @@ class Coefficients(NamedTuple):
         knee_slope: both grow as the ranks or nodes to this power.
         knee_sharpness: 0 where they add to compute, and large where they hide until they pass it.
         storage_time: seconds for each sample that the storage which all nodes share needs.
+        continuation: where it is given, simple rules share in predictions past the largest run.
     """
 
     sample_time: Array = 0.0
@@ -74,3 +92,4 @@ class Coefficients(NamedTuple):
     knee_slope: Array = 1.0
     knee_sharpness: Array = 0.0
     storage_time: Array = 0.0
+    continuation: Continuation | None = None

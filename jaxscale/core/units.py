@@ -162,6 +162,24 @@ def format_number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
+def significant(value: float, digits: int) -> float:
+    """`value`, rounded to this many significant figures."""
+    return float(f"{value:.{digits}g}")
+
+
+def known_digits(value: float, low: float, high: float) -> list[float]:
+    """A positive figure and its interval, without the digits that the interval leaves open.
+
+    >>> known_digits(16_230_344, 6_481_002, 18_436_844), known_digits(8732.4, 8611.2, 8790.9)
+    ([16000000.0, 6500000.0, 18000000.0], [8730.0, 8610.0, 8790.0])
+    """
+    if not 0 < low < high < math.inf:
+        return [value, low, high]
+    place = math.floor(math.log10((high - low) / 3))
+    figures = (value, low, high)
+    return [significant(x, max(math.floor(math.log10(x)) - place + 1, 2)) for x in figures]
+
+
 def _with_unit(value: float, units: tuple[tuple[float, str], ...]) -> str:
     scale, unit = next((pair for pair in units if abs(value) >= pair[0] * 0.9995), units[-1])
     return format_number(value / scale) + unit

@@ -50,10 +50,10 @@ def check_amdahl(fit: TrainingFit) -> tuple[bool | None, str | None]:
     # Under the law each doubling costs more than the last. On a real network it costs less.
     cost = -np.diff(np.log(law.throughput(curve.devices) / curve.devices))[-1]
     if miss[-1] - miss[-2] > max(cost / 2, 0.01):
-        return False, "The runs do not bear out this ceiling: efficiency levels off instead."
+        return False, "Efficiency levels off, so Amdahl's ceiling does not apply."
     if np.abs(miss).max() > 0.05:
         worst = np.abs(np.expm1(miss)).max()
-        return False, f"The runs do not bear out this ceiling: the law misses one by {worst:.0%}."
+        return False, f"Amdahl's law misses a run by {worst:.0%}, so its ceiling does not apply."
     return True, None
 
 
@@ -69,7 +69,7 @@ class OtherReading(NamedTuple):
 def other_reading(fit: TrainingFit) -> OtherReading | None:
     """The other reading, where the runs allow two."""
     job, curve = fit.job, fit.curve
-    if job.unit not in NO_BATCH_UNITS.values() or not job.scaling_assumed:
+    if job.unit not in NO_BATCH_UNITS.values() or not job.scaling_assumed or len(curve.devices) < 2:
         return None
     growth = curve.devices[-1] / curve.devices[0]
     speedup = curve.step_time[0] / curve.step_time[-1]

@@ -12,6 +12,7 @@ from jaxscale.diagnosis.impossible import impossible_figures
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
+from jaxscale.fitting.scaling.observations import group_rows
 
 HEALTHY = 0.85  # the least efficiency that needs no explaining
 _NOTABLE = 0.07  # the least loss that is worth a finding of its own
@@ -115,7 +116,8 @@ def _between_nodes(
         return
     loss = 1 - _per_device(fit)[last] / _per_device(fit)[first]
     # A network costs most at the second node. Stragglers cost a little at every doubling.
-    if curve.nodes[first] > 1 or _loss(fit, first, first + 1) <= cost / 2:
+    at_second = curve.nodes[first] == 1 and _loss(fit, first, first + 1) > cost / 2
+    if not at_second:
         advice = (
             "That is the all-reduce, or else stragglers: record step times with "
             "`jaxscale.Recorder` to tell."
@@ -135,8 +137,26 @@ def _between_nodes(
         advice += remedies.in_words(posterior)
     advice += "" if path_known else " NCCL_DEBUG=INFO shows whether NCCL fell back to sockets."
     where = f"From {plural(curve.nodes[first], 'node')} to {curve.nodes[last]:.0f}"
-    message = f"{where}, each device loses {loss:.0%} of its throughput. {advice}"
+    most = ", and the second node costs the most" * bool(
+        at_second and curve.nodes[first + 1] == 2 < curve.nodes[last]
+    )
+    message = f"{where}, each device loses {loss:.0%} of its throughput{most}. {advice}"
     yield cost, "inter_node_communication", message
+
+
+def _spread_out(fit: TrainingFit) -> Iterator[Cause]:
+    """The worst loss from putting one node's devices, at the same batch, on several."""
+    runs, layout = fit.runs, fit.runs.layout
+    job = group_rows(layout.devices, layout.batch_per_device, layout.accumulation)
+    packed = pd.Series(np.where(runs.nodes == 1, runs.step_time, np.nan)).groupby(job)
+    ratio = np.nan_to_num(runs.step_time / packed.transform("median").to_numpy()) * (runs.nodes > 1)
+    if ratio[row := ratio.argmax()] > 1 / HEALTHY:
+        message = (
+            f"The same {runs.devices[row]:.0f} devices take {format_number(ratio[row])} times as "
+            f"long on {runs.nodes[row]:.0f} nodes as on one, so the network costs that. Keep them "
+            "in one node if you can, or check the link with `jaxscale bench`."
+        )
+        yield 1 - 1 / ratio[row], "inter_node_communication", message
 
 
 def _link_rating(fit: TrainingFit) -> Iterator[Finding]:
@@ -201,6 +221,8 @@ def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[
         found += [*_shrinking_batch(fit), *_growing_bubble(fit), *_inside_a_node(fit)]
         last = len(fit.curve.devices) - 1 if bend is None else bend.before
         found += _between_nodes(fit, posterior, last, path_known)
+    if not any(code == "inter_node_communication" for _, code, _ in found):
+        found += _spread_out(fit)
     ranked = [Finding(*cause[1:]) for cause in sorted(found, key=lambda cause: -cause[0])]
     if named := impossible_figures(fit, table) + ranked:
         return named

@@ -12,6 +12,8 @@ from jaxscale.fitting.scaling.coordinates import DRIFT, KNEES
 _LEAST_SHARE = 0.07  # of the largest run's step
 _ONSET = 0.04  # the share of a run's step from which its knee counts as begun
 _LEAST_CHANCE = 0.1
+_ONE_RACK = 4  # nodes that any rack holds, and any switch joins
+_CONGESTION = "a congested network"
 _CAUSES = {
     "shard_knee": "latency in a large shard group",
     "fabric_knee": "the fabric beyond one switch or rack",
@@ -33,10 +35,17 @@ class Knee(NamedTuple):
     causes: tuple[tuple[str, float], ...]
 
 
+def _second_node_costs_most(curve: Runs) -> bool:
+    """Whether runs in one rack lose more on leaving one node than after. That is the network."""
+    first, each = int(np.argmax(curve.nodes > 1)), curve.throughput / curve.devices
+    in_one_rack = first > 0 and curve.nodes[-1] <= _ONE_RACK
+    return bool(in_one_rack and each[first] / each[first - 1] < each[-1] / each[first])
+
+
 def find_knee(fit: TrainingFit) -> Knee | None:
     """The knee, if one has begun. It takes two runs across nodes to tell it from the first fall."""
     curve, draws = fit.curve, fit.posterior
-    if np.sum(curve.nodes > 1) < 2:
+    if np.sum(curve.nodes > 1) < 2 or _second_node_costs_most(curve):
         return None
     rows = np.arange(len(curve.devices))[-8:]
     layout = curve.take(rows).layout
@@ -71,7 +80,7 @@ def _deciding_runs(causes: Sequence[str], curve: Runs) -> str:
     else:
         first, then = storage, ""
     return (
-        f"To tell, rerun {size} {first}.{then} If the loss stays, test the fabric with "
+        f"To tell, rerun {size} {first}.{then} If the loss stays, test the network with "
         f"`jaxscale bench` on {curve.nodes[-2]:.0f} and {curve.nodes[-1]:.0f} nodes."
     )
 
@@ -79,11 +88,12 @@ def _deciding_runs(causes: Sequence[str], curve: Runs) -> str:
 def in_words(found: Knee, curve: Runs) -> str:
     """Where the knee sets in, its likely causes, and the runs that would tell them apart."""
     first, second = curve.devices[found.before : found.before + 2]
-    likely = ", or ".join(f"{_CAUSES[name]} ({chance:.0%})" for name, chance in found.causes)
+    names = _CAUSES | ({"fabric_knee": _CONGESTION} if curve.nodes[-1] <= _ONE_RACK else {})
+    likely = ", or ".join(f"{names[name]} ({chance:.0%})" for name, chance in found.causes)
     if len(found.causes) == 1:
         only = found.causes[0][0]
         other = "storage_time" if only == "fabric_knee" else "fabric_knee"
-        likely = f"{_CAUSES[only]}, though {_CAUSES[other]} would look alike"
+        likely = f"{names[only]}, though {names[other]} would look alike"
     return (
         f"Between {first:,.0f} and {second:,.0f} devices a loss sets in that grows with the job. "
         f"It takes about {found.share:.0%} of the step at {curve.devices[-1]:,.0f}, and is likely "

@@ -13,7 +13,8 @@ from jaxscale.fitting.rows import Rows, whole_if_possible
 _SHARES = (
     "compute", "contention", "stragglers", "data_loading", "intra_node", "inter_node", "unexplained"
 )  # fmt: skip
-# The most GPUs that the priors saw, and the ratio to the largest run that few checks pass.
+_PINNED_RATIO = 3.0
+# Few published runs have more devices, and few checks go further past the largest run.
 _LARGEST_LEARNED, _FURTHEST_CHECKED = 2048, 16
 
 
@@ -78,6 +79,13 @@ def shares(posterior: Posterior, rows: Rows) -> list[dict[str, float]]:
     return [dict(zip(_SHARES, row, strict=True)) for row in (means / means.sum(axis=0)).T]
 
 
+def pinned_shares(posterior: Posterior, row: Rows) -> list[str]:
+    """The overheads of one row's step that the runs tell. The prior leaves each far more open."""
+    step = posterior.steps(row)
+    ends = {part: np.quantile(getattr(step, part) / step.total, [0.05, 0.95]) for part in _SHARES}
+    return [part for part in _SHARES[1:] if ends[part][1] < _PINNED_RATIO * ends[part][0]]
+
+
 def far_beyond(largest: float, asked: float, is_series: bool = True) -> list[str]:
     """A caution for a size that neither the `largest` run, if any, nor published ones vouch for."""
     reach = _FURTHEST_CHECKED * largest
@@ -86,8 +94,8 @@ def far_beyond(largest: float, asked: float, is_series: bool = True) -> list[str
         return []
     size = f"{asked / largest:,.0f} times the largest run, " if largest else ""
     return [
-        f"{asked:,.0f} devices is {size}far beyond what the priors were learned or checked on (up "
-        f"to {_LARGEST_LEARNED:,} GPUs, mostly within {_FURTHEST_CHECKED} times a measured run). "
+        f"{asked:,.0f} devices is {size}far beyond what the priors were learned or checked on "
+        f"(mostly up to {_LARGEST_LEARNED:,} GPUs, and {_FURTHEST_CHECKED} times a measured run). "
         "Even the interval is a guess."
     ]
 

@@ -11,6 +11,7 @@ from jaxscale.laws.communication import (
     tree_allreduce_time,
     two_level_allreduce_time,
 )
+from jaxscale.laws.continuation import continued_step
 from jaxscale.laws.counts import flops_per_token
 from jaxscale.laws.footprint import memory
 from jaxscale.laws.learning import scaled_learning_rate, steps_to_target, warmup_learning_rate
@@ -40,6 +41,7 @@ __all__ = [
     "Parameters",
     "amdahl_ceiling",
     "amdahl_speedup",
+    "continued_step",
     "flops_per_token",
     "global_batch",
     "gustafson_speedup",

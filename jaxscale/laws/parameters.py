@@ -6,7 +6,7 @@ import jax
 
 from jaxscale.core.arrays import Array
 from jaxscale.core.cluster import Cluster
-from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.coefficients import Coefficients, Continuation
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.laws.arrays import Values, as_real, real
@@ -72,6 +72,7 @@ class Parameters(NamedTuple):
     knee_sharpness: Values = 0.0
     storage_time: Values = 0.0
     tokens_per_sample: Values | None = None
+    continuation: Continuation | None = None
 
 
 class Breakdown(NamedTuple):
@@ -130,7 +131,8 @@ def to_parameters(
     """One job in one tuple, for any device count and batch. Every field has one shape."""
     c, (inside, across) = coefficients, _seconds_at_rating(model, layout, cluster)
     speed, each = cluster.flops / c.reference_flops, 0 * c.sample_time
-    fields = {name: getattr(c, name) for name in _SHARED if name != "drift"} | {
+    whole: dict = {"drift": c.drift, "continuation": c.continuation}
+    fields = {name: getattr(c, name) for name in _SHARED if name not in whole} | {
         **{name: getattr(c, name) * _knee_scale(model, layout) for name in _KNEES},
         "sample_time": c.sample_time / speed,
         "fixed_time": c.fixed_time / speed,
@@ -145,7 +147,7 @@ def to_parameters(
         "pipeline_parallel": layout.pipeline_parallel,
         "context_parallel": layout.context_parallel,
     }
-    return Parameters(**{name: value + each for name, value in fields.items()}, drift=c.drift)
+    return Parameters(**{name: value + each for name, value in fields.items()}, **whole)
 
 
 def as_job(

@@ -11,6 +11,7 @@ from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.laws import counts, replica
 from jaxscale.laws.arrays import Values, as_real, real, soft_min
+from jaxscale.laws.continuation import modelled_part, overhead_factor
 from jaxscale.laws.knees import exposed_knee
 from jaxscale.laws.network import Network, place
 from jaxscale.laws.parallelism.data import Exchange, exchange
@@ -91,6 +92,9 @@ def step(coefficients: Coefficients, model: Model, layout: Layout, cluster: Clus
         as_real(layout),
         as_real(cluster),
     )
+    devices = layout.devices
+    if c.continuation is not None:
+        layout = modelled_part(c.continuation, layout, cluster)
     network = place(c, layout, cluster)
     if c.transformer is None:
         micro_step, work = replica.timed(c, layout, cluster)
@@ -121,23 +125,26 @@ def step(coefficients: Coefficients, model: Model, layout: Layout, cluster: Clus
     busy = compute + contention + stragglers + exposed + c.data_time * samples
     on_a_node = jnp.maximum(network.per_node / layout.model_parallel, 1)
     loading = samples * (c.loader_time * on_a_node + c.storage_time * replicas)
-    starved = loading - soft_min(loading, busy)
-    modelled = busy + starved
+    data_loading = loading - soft_min(loading, busy) + c.data_time * samples
+    overhead, longer = stragglers + exposed + data_loading, jnp.ones(())
+    if c.continuation is not None:
+        share = overhead / (compute + contention + overhead)
+        longer = overhead_factor(c.continuation, devices / layout.devices, share)
+    total = modelled = compute + contention + overhead * longer
 
-    total = modelled
     if c.drift is not None:
-        basis = drift_basis(layout.devices, c.drift.shape[-1])
+        basis = drift_basis(devices, c.drift.shape[-1])
         total = modelled * jnp.exp(jnp.sum(c.drift * basis, axis=-1))
     parts = Step(
         compute=compute,
         contention=contention,
-        stragglers=stragglers,
-        data_loading=starved + c.data_time * samples,
-        intra_node=intra_node,
-        inter_node=exposed - intra_node,
+        stragglers=stragglers * longer,
+        data_loading=data_loading * longer,
+        intra_node=intra_node * longer,
+        inter_node=(exposed - intra_node) * longer,
         unexplained=total - modelled,
         total=total,
-        communication=sent.transfer + sent.delay + knee,
+        communication=sent.transfer + sent.delay + knee + exposed * (longer - 1),
         # Only the part of a knee that shows is known, and a shard group's is no all-reduce's.
         allreduce=sent.allreduce + jnp.where(layout.sharding > 0.5, 0, knee),
         **work._asdict(),

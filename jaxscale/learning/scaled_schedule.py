@@ -80,7 +80,9 @@ class ScaledSchedule(ChartedResult):
         """What deserves a look, in words."""
         default_rule = DEFAULT_RULES[self.optimizer]
         return (
-            *words.batch_warnings(self.stages[-1].batch, self.critical_batch, self.unit),
+            *words.batch_warnings(
+                self.stages[-1].batch, self.scale, self.critical_batch, self.unit
+            ),
             *words.rule_warnings(self.optimizer, self.rule, default_rule, self.rates),
         )
 

@@ -8,6 +8,7 @@ from jaxscale.core.units import format_number
 
 # The largest batch at which Goyal et al. 2017 kept ResNet-50's accuracy, and Llama 3 405B's last.
 _RULE_OF_THUMB = {"samples": 8192, "tokens": 2**24}
+_FURTHEST_SCALED = 32  # Goyal et al. went from 256 to 8,192
 _POOR_FIT = 0.15
 _MUON = (
     "No rule is established for Muon. For Scion, which updates hidden layers as Muon does, the "
@@ -28,7 +29,7 @@ CRITICAL_BATCH_ASSUMPTIONS = {
 }
 
 
-def batch_warnings(batch: int, critical: Estimate | None, unit: str) -> Iterator[str]:
+def batch_warnings(batch: int, scale: float, critical: Estimate | None, unit: str) -> Iterator[str]:
     """Where the batch is past the critical batch, or may be."""
     subject = f"A global batch of {batch:,} {unit}"
     if critical is None or critical.value is None:
@@ -37,6 +38,12 @@ def batch_warnings(batch: int, critical: Estimate | None, unit: str) -> Iterator
                 f"{subject} is past {_RULE_OF_THUMB[unit]:,}, where scaling the rate may "
                 "stop working. That is a rule of thumb, and your critical batch may be far from "
                 "it: measure it with `jaxscale critical-batch`, and give --critical-batch."
+            )
+        elif scale > _FURTHEST_SCALED:
+            yield (
+                f"{subject} is {format_number(scale)} times the base batch. Neither the linear nor "
+                f"the square-root rule is known to hold past about {_FURTHEST_SCALED} times, so "
+                "tune the rate again, or measure the limit with `jaxscale critical-batch`."
             )
     elif batch > critical.value and critical.status != "lower_bound":
         limit, about = ("at most ", "at least") if critical.low is None else ("", "about")

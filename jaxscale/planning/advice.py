@@ -1,7 +1,7 @@
 """The warnings and the remedies that go with a plan or a forecast."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -119,19 +119,3 @@ def offer_warnings(origin: Offer | None, offers: Sequence[Offer]) -> list[str]:
         "The offers are named for different devices, but are all taken to be as fast as the "
         "measured one. Add a column accelerator, with --measured-on, or relative_speed."
     ]
-
-
-def rate_warnings(schedule: dict[str, Any], optimizer: str | None, told_base: bool) -> list[str]:
-    """What a plan's learning rate had to take for granted."""
-    found = list(schedule["warnings"])
-    if not told_base:
-        found.append(
-            f"--base-lr is taken to have been tuned at a global batch of "
-            f"{schedule['base_batch']:,}, the smallest measured. If it was not, give --base-batch."
-        )
-    if optimizer is None:
-        found.append(
-            "The learning rate follows the linear rule, for SGD. With --optimizer adam it is "
-            f"{schedule['rates']['sqrt']:.3g}."
-        )
-    return found

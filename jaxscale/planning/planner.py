@@ -83,22 +83,19 @@ def _schedule(
     units.parse_number(base_lr, "--base-lr")
     require_batch(market.posterior, "--base-lr")
     optimizer = {**market.posterior.usual.columns, **market.limits.columns}.get("optimizer")
-    base = round(market.work.base_batch)
     told = {"--base-batch": told_base, "--optimizer": optimizer}
-    missing = " and ".join(flag for flag, given in told.items() if not given)
-    if missing and (market.sequence_length or market.request.tokens):
+    if missing := " and ".join(flag for flag, given in told.items() if not given):
         return None, [f"No learning rate is given, since it would be a guess. Add {missing}."]
-    batch = round(option.layout.global_batch)
     schedule = scale_schedule(
         base_lr,
-        base,
-        global_batch=batch,
-        optimizer=optimizer or "sgd",
+        round(market.work.base_batch),
+        global_batch=round(option.layout.global_batch),
+        optimizer=optimizer,
         critical_batch=critical_batch,
         total_steps=market.steps(option),
         sequence_length=market.sequence_length,
     )
-    return schedule, advice.rate_warnings(schedule.to_dict(), optimizer, told_base)
+    return schedule, list(schedule.warnings)
 
 
 def plan(

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxscale.core.errors import flag
-from jaxscale.core.units import format_bytes, format_count, format_duration, format_number, plural
+from jaxscale.core.units import (
+    format_bytes,
+    format_count,
+    format_duration,
+    format_number,
+    plural,
+    significant,
+)
 
 Document = Mapping[str, Any]
 _DEGREES = {
@@ -40,7 +47,7 @@ def money(amount: float, currency: str | None) -> str:
     >>> money(4_816_203, "USD"), money(37.25, "$"), money(1200, None)
     ('4.82M USD', '$37.2', '1,200')
     """
-    rounded = float(f"{amount:.3g}")
+    rounded = significant(amount, 3)
     number = format_count(rounded) if rounded >= 1e6 else format_number(rounded)
     if currency in ("$", "€", "£", "¥"):
         return f"{currency}{number}"

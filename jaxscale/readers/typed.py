@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Doubt, Measurements
-from jaxscale.core.units import MAX_DEVICES, parse_whole
+from jaxscale.core.units import MAX_DEVICES, SECONDS_IN, parse_whole
 from jaxscale.readers import checks, measures
 from jaxscale.readers.doubts import sentence
 from jaxscale.readers.tabular import cells
@@ -26,6 +26,8 @@ def _parse_run(text: str) -> tuple[dict[str, Any], measures.Measure]:
         raise InputError(f"{place}: cannot read {figure!r}. {remedy}")
     devices, (value, unit) = parse_whole(count, place, MAX_DEVICES), pair
     timed = measures.refine(measures.SECONDS, unit) if unit else None
+    if (seconds := (SECONDS_IN | {"m": 60}).get(unit.lower(), 0)) >= 60:  # no step takes minutes
+        timed = measures.Measure("throughput", "runs/s", seconds, inverse=True)
     measure = timed or measures.refine(measures.RATE, unit)
     if measure is None or measure.per == "node":
         raise InputError(f"{place}: unknown unit {unit!r}. {_REMEDY}")

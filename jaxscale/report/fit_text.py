@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 
 from jaxscale.core.evidence import describe
-from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
+from jaxscale.core.units import (
+    format_bandwidth,
+    format_duration,
+    format_number,
+    known_digits,
+    plural,
+    significant,
+)
 from jaxscale.report.text import Cells, Document, percent
 
+_LEAST_SHARE = 0.015
 PART_NAMES = {
     "compute": "compute",
     "intra_node": "all-reduce in a node",
@@ -17,20 +25,30 @@ PART_NAMES = {
 }
 
 
+def _times(multiple: float) -> str:
+    return format_number(significant(multiple, 2)) + "x"
+
+
 def _serial_fraction(document: Document) -> str:
-    """The serial fraction and its ceiling, with what qualifies them."""
-    law = document["amdahl"]
+    """The serial fraction, and its ceiling if the runs and the predictions keep to it."""
+    law, ceiling, note = document["amdahl"], document["max_speedup"], document["amdahl"]["note"]
     if document["serial_fraction"]["value"] is None:
-        return f"unknown. {law['note']}"
+        return f"unknown. {note}"
     text = describe(document["serial_fraction"], percent)
     text += f" at {law['batch']}" if law["batch"] else ""
-    text += f"; ceiling {describe(document['max_speedup'], lambda x: format_number(x) + 'x')}."
+    if law["borne_out"]:
+        quickest = max(row["throughput"] for row in (*document["predictions"], *document["curve"]))
+        if quickest < ceiling["value"] * law["one_device_throughput"]:
+            text += f"; ceiling {describe(ceiling, _times)} one device"
+        else:
+            note = "That describes these runs. Larger ones seldom keep to its ceiling."
+    text += "."
     left_out = sorted(
         {run["devices"] for run in document["runs"] if run["outlier"] and run["on_curve"]}
     )
     if left_out:
         text += f" Outliers left out at {', '.join(map(str, left_out[:6]))} devices."
-    return f"{text} {law['note'] or ''}".strip()
+    return f"{text} {note or ''}".strip()
 
 
 def _bandwidth(document: Document) -> str:
@@ -52,29 +70,46 @@ def _bandwidth(document: Document) -> str:
     return text + "."
 
 
-def _time_split(document: Document) -> str:
-    """Where the largest run's step goes."""
+def _time_split(document: Document) -> str | None:
+    """Where the largest run's step goes, as far as the runs tell. None if little is lost."""
     last = document["measured"][-1]
-    shares = sorted(last["shares"].items(), key=lambda part: -part[1])
-    named = [f"{PART_NAMES[part]} {share:.0%}" for part, share in shares if share >= 0.015]
     step = f" ({format_duration(last['step_time'])})" if last["step_time"] else ""
-    return f"At {plural(last['devices'], 'device')}{step}, about: {', '.join(named)}."
+    where = f"At {plural(last['devices'], 'device')}{step}"
+    told = {part: last["shares"][part] for part in ("compute", *document["pinned_shares"])}
+    told = {part: share for part, share in told.items() if share >= _LEAST_SHARE}
+    if told.keys() <= {"compute"}:
+        healthy = any(finding["code"] == "healthy" for finding in document["findings"])
+        untold = "these runs cannot tell where the time goes. `jaxscale.Recorder` can."
+        return None if healthy else f"{where}, {untold}"
+    named = [
+        f"{PART_NAMES[part]} {told[part]:.0%}" for part in sorted(told, key=lambda p: -told[p])
+    ]
+    if (rest := 1 - sum(told.values())) >= _LEAST_SHARE:
+        named.append(f"and {rest:.0%} that the runs cannot place")
+    return f"{where}, about: {', '.join(named)}."
 
 
 def figures(document: Document, with_step: bool = True) -> list[tuple[str, str]]:
     """The serial fraction, the bandwidth and the parts of a step, each under its label."""
     found = [("Serial fraction", _serial_fraction(document)), ("Bandwidth", _bandwidth(document))]
-    return [*found, ("Step time", _time_split(document))] if with_step else found
+    counted = (document["transformer"] or {}).get("sets_speed")  # the shape gives its own parts
+    split = _time_split(document) if with_step and not counted else None
+    return [*found, ("Step time", split)] if split else found
+
+
+def throughputs(row: Document) -> list[str]:
+    """A prediction's median, low and high, to the digits that are known."""
+    return [*map(format_number, known_digits(row["throughput"], row["low"], row["high"]))]
 
 
 def rate(row: Document) -> str:
     """A prediction's throughput, with its unit."""
-    return f"{format_number(row['throughput'])} {row['unit']}"
+    return f"{throughputs(row)[0]} {row['unit']}"
 
 
 def interval(row: Document) -> str:
     """The two ends of a prediction's throughput."""
-    return f"{format_number(row['low'])} to {format_number(row['high'])}"
+    return " to ".join(throughputs(row)[1:])
 
 
 def self_check(document: Document) -> str | None:
@@ -82,9 +117,10 @@ def self_check(document: Document) -> str | None:
     check = document["self_check"]
     if check is None:
         return None
+    error = f"{abs(check['error']):.0%} too {'high' if check['error'] > 0 else 'low'}"
     return (
         f"Left out, {plural(check['devices'], 'device')} would have been predicted "
-        f"{percent(abs(check['error']))} too {'high' if check['error'] > 0 else 'low'}, "
+        f"{error if abs(check['error']) >= 0.01 else 'within 1%'}, "
         f"{'inside' if check['inside_interval'] else 'OUTSIDE'} its interval."
     )
 
@@ -101,7 +137,9 @@ def measured_cells(rows: Sequence[Document]) -> Cells:
             f"{row['devices']:,}",
             f"{row['nodes']:,}",
             _batch(row),
-            *(format_number(row[key]) for key in ("throughput", "fitted", "speedup")),
+            format_number(row["throughput"]),
+            format_number(significant(row["fitted"], 3)),
+            format_number(row["speedup"]),
             f"{row['efficiency']:.0%}",
         ]
         for row in rows
@@ -115,7 +153,7 @@ def prediction_cells(rows: Sequence[Document], level: float = 0.9) -> Cells:
         "nodes": lambda row: f"{row['nodes']:,}",
         "global batch": _batch,
         "batch x accum": lambda row: f"{row['batch_per_device']:g} x {row['accumulation']:g}",
-        f"predicted {rows[0]['unit']}": lambda row: format_number(row["throughput"]),
+        f"predicted {rows[0]['unit']}": lambda row: throughputs(row)[0],
         f"{100 * level:g}% interval": interval,
         "efficiency": lambda row: f"{row['efficiency']:.0%}",
         "MFU": lambda row: f"{row['mfu']:.0%}",

@@ -10,6 +10,7 @@ from jaxscale.core.units import (
     format_duration,
     format_gib,
     format_number,
+    known_digits,
     parse_duration,
     plural,
 )
@@ -53,17 +54,19 @@ def span(row: Document, name: str, show: Callable[[float], str] = format_number)
     """The Estimate called `name`, or that column and its two ends. A time has one unit.
 
     >>> span({"time": 3e5, "time_low": 1e5, "time_high": 4e5}, "time", format_duration)
-    '3.47 days (1.16 to 4.63)'
+    '3.5 days (1.2 to 4.6)'
     """
     if isinstance(row[name], Mapping):
         value, low, high = (row[name][key] for key in ("value", "low", "high"))
     else:
         value, low, high = (row[name + end] for end in ("", "_low", "_high"))
-    ends = map(show, (low, high))
     if show is format_duration:
-        unit = parse_duration("1" + show(value).split()[1], "unit")
-        ends = map(format_number, (low / unit, high / unit))
-    return f"{show(value)} ({' to '.join(ends)})"
+        name = show(value).split()[1]
+        figures = known_digits(
+            *(x / parse_duration("1" + name, "unit") for x in (value, low, high))
+        )
+        return "{} {unit} ({} to {})".format(*map(format_number, figures), unit=name)
+    return "{} ({} to {})".format(*map(show, known_digits(value, low, high)))
 
 
 def verdict(document: Document) -> str:
@@ -198,7 +201,7 @@ def ranking(document: Document) -> str:
 def remedy_rows(document: Document) -> list[tuple[str, str]]:
     """Each remedy's gain in throughput, and what it is."""
     return [
-        (span(one, "gain", "{:.2f}x".format), words.remedy(one)) for one in document["remedies"]
+        (span(one, "gain", "{:.3g}x".format), words.remedy(one)) for one in document["remedies"]
     ]
 
 

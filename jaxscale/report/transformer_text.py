@@ -3,8 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxscale.core.units import format_count, format_duration, format_gib, format_number, plural
-from jaxscale.report.fit_text import Cells, Document
+from jaxscale.core.units import (
+    format_count,
+    format_duration,
+    format_gib,
+    format_number,
+    known_digits,
+    plural,
+)
+from jaxscale.report.fit_text import Cells, Document, throughputs
 
 # The parts of a step, as the reader would group them.
 TIME_GROUPS = {
@@ -86,7 +93,8 @@ def _cells(rows: Sequence[Document], figures: Mapping[str, Callable[[Document], 
 
 
 def _span(row: Document, key: str, unit: float) -> str:
-    middle, low, high = (format_number(row[key + end] / unit) for end in ("", "_low", "_high"))
+    figures = known_digits(*(row[key + end] / unit for end in ("", "_low", "_high")))
+    middle, low, high = map(format_number, figures)
     return f"{middle} ({low} to {high})"
 
 
@@ -98,7 +106,7 @@ def prediction_cells(rows: Sequence[Document]) -> Cells:
     """Step time and memory, each with its interval."""
     figures: dict[str, Callable[[Document], Any]] = {
         "step time, s": lambda row: _span(row, "step_time", 1),
-        rows[0]["unit"]: lambda row: format_number(row["throughput"]),
+        rows[0]["unit"]: lambda row: throughputs(row)[0],
         "MFU": lambda row: row["mfu"] and f"{row['mfu']:.0%}",
         "memory, GiB": lambda row: _span(row, "memory", 2**30),
         "fits": lambda row: _chance(row["fits"]),

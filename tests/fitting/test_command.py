@@ -28,7 +28,7 @@ def test_the_screen_gives_verdict_figures_runs_and_predictions_in_order(cli):
     places = [out.index(word) for word in words]
     assert places == sorted(places)
     assert "at batch 96 per device" in out
-    assert "do not bear out" in " ".join(out.split())
+    assert "ceiling does not apply" in " ".join(out.split())
     assert len(out.splitlines()) <= 32
 
 

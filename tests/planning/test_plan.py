@@ -185,7 +185,7 @@ def test_sensitivities_agree_with_finite_differences(fit):
 
 
 def test_the_learning_rate_follows_the_chosen_batch(fit):
-    result = jaxscale.plan(fit, deadline="1d", base_lr=0.1, base_batch=256, **WORK)
+    result = jaxscale.plan(fit, deadline="1d", base_lr=0.1, base_batch=256, optimizer="sgd", **WORK)
     schedule = result.to_dict()["schedule"]
     assert schedule["learning_rate"] == pytest.approx(0.1 * result.best.global_batch / 256)
     assert schedule["warmup_steps"] > 0
@@ -266,7 +266,7 @@ def test_each_guess_behind_a_plan_is_a_warning(runs):
     told = {"goodput": 0.9, "base_batch": 64, "optimizer": "adam"}
     told["offers"] = offers.assign(relative_speed=[1, 2])
     sure = " ".join(jaxscale.plan(stalled, **asked | told).warnings)
-    for words in ("--goodput 0.92", "--base-batch", "--optimizer adam", "different devices"):
+    for words in ("--goodput 0.92", "--base-batch", "--optimizer", "different devices"):
         assert words in guessed and words not in sure
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from jaxscale.report import page
+from jaxscale.report import fit_text, page
 from jaxscale.report.charts import style
 
 EXAMPLE = Path(__file__).parents[2] / "data/oneflow-bert-base.csv"
@@ -53,8 +53,7 @@ def test_the_slider_shows_what_predict_gives(cli, visit, tmp_path):
     assert {"1", "48", "256"} <= set(seen)
     for row in cli("predict", fit, "--devices", ",".join(seen), "--json").json["predictions"]:
         throughput, interval, efficiency = seen[str(row["devices"])]
-        assert throughput == f"{row['throughput']:,.0f} samples/s"
-        assert interval == f"{row['low']:,.0f} to {row['high']:,.0f}"
+        assert (throughput, interval) == (fit_text.rate(row), fit_text.interval(row))
         assert efficiency.startswith(f"{row['efficiency']:.0%} (")
 
     assert tab.locator("h2").all_inner_texts() == [

@@ -15,7 +15,9 @@ from jaxscale.fitting.allreduce.curve import Curve, ring_factor
 from jaxscale.fitting.allreduce.sweeps import Sweep, sweeps_of
 from jaxscale.fitting.allreduce.words import layout_name, message_size
 
-_TOLERANCE = 0.8  # a layout is slow below this share of the usual range's low end
+# Inside a node the usual range is of a few published figures, and a healthy run may reach this
+# share of its low end. Between nodes the range is wide already.
+_TOLERANCE = 0.8
 # Seconds for one hop on a slow and on a quick machine. The quick ones are NCCL's own, rounded
 # (src/graph/tuning.cc). The slow ones cover the A100 and EFA sweeps that are known to be healthy.
 _HOP_INSIDE, _HOP_BETWEEN = np.array([12e-6, 4e-6]), np.array([250e-6, 50e-6])
@@ -47,7 +49,7 @@ class Judgement(NamedTuple):
     @property
     def slow(self) -> bool:
         """Whether it lies clearly below the usual range."""
-        return self.reached < _TOLERANCE * self.low
+        return self.reached < self.low * (_TOLERANCE if self.curve.nodes == 1 else 1)
 
     @property
     def telling(self) -> bool:
@@ -155,7 +157,7 @@ def _about_ratings(one: Judgement) -> str:
 def _bandwidth_normal(alike: Sequence[Judgement]) -> Finding:
     """`alike` are the normal layouts inside a node, or those between nodes, the largest last."""
     one = alike[-1]
-    message = _beside_usual(one, alike, "normal")
+    message = _beside_usual(one, alike, "normal" if one.reached >= one.low else "near normal")
     if one.curve.nodes == 1 and one.reached > 2 * one.plateau.high:
         message += " It is far above that range: check the device's name, and the units."
     elif one.low < 0.97 * one.plateau.low and one.reached < one.plateau.low:

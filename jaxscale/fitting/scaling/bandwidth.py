@@ -122,6 +122,7 @@ def allreduce_time(
         raise InputError("allreduce_time needs size_bytes >= 0 and devices >= nodes >= 1.")
     layouts, layout_of = np.unique([devices.ravel(), nodes.ravel()], axis=1, return_inverse=True)
     plain = Layout(layouts[0], nodes=layouts[1], gradient_width=1.0)
-    whole = np.median(_with_drift(over_draws(draws, job.model, plain, job.cluster)), axis=1)
+    steps = over_draws(draws._replace(continuation=None), job.model, plain, job.cluster)
+    whole = np.median(_with_drift(steps), axis=1)
     share = size / job.model.params
     return whole[layout_of.reshape(size.shape)] * share * (devices > 1)

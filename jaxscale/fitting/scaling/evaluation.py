@@ -7,14 +7,15 @@ from numpy.typing import ArrayLike
 from jaxscale import laws
 from jaxscale.core.arrays import Array
 from jaxscale.core.cluster import Cluster
-from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.coefficients import Coefficients, Continuation
 from jaxscale.core.compilation import compiled
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.laws.timing import Step
 
 DRAWS = 512
-_ROWS = 8
+_ROWS = 4
+_LAW_ALONE = Continuation(*np.ones((len(Continuation._fields), DRAWS)))  # saves a second program
 
 
 @compiled
@@ -45,6 +46,7 @@ def over_draws(draws: Coefficients, model: Model, layout: Layout, cluster: Clust
 
     A field of `cluster` may have a value for each draw.
     """
+    draws = draws._replace(continuation=draws.continuation or _LAW_ALONE)
     matrix, ratings = as_matrix(layout), as_matrix(cluster, DRAWS)
     count, model = matrix.shape[1], Model(*map(float, model))
     padded = matrix[:, np.minimum(np.arange(-(-count // _ROWS) * _ROWS), count - 1)]

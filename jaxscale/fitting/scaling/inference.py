@@ -37,7 +37,7 @@ from jaxscale.fitting.scaling.priors import (
     normal_draws,
     regime_priors,
 )
-from jaxscale.fitting.scaling.regimes import CLIFF, CLIFF_HEIGHT, KINDS, TEXTBOOK
+from jaxscale.fitting.scaling.regimes import CLIFF, CLIFF_HEIGHT, KINDS, PLAIN_RING, TEXTBOOK
 
 CHAINS = 8
 BLOCKS = DRAWS // CHAINS
@@ -47,7 +47,7 @@ _OVERHEADS = ("latency", "node_latency", "contention", "jitter", "slowdown", "lo
 OVERHEAD_NOISE = 6.0
 _MOST_NOISE = 0.25
 _LEAST_NOISE = 0.001  # of a future run: real runs do not repeat more closely
-_STRIDES = np.array([1.0, 1, 1, 0.7, 0.5, 0.7, 0.3, 0.5, 0.3])
+_STRIDES = np.array([1.0, 1, 0.7, 0.5, 0.7, 0.3, 0.5])
 _NOISE = np.array([kind.noise for kind in KINDS])
 # For each regime, the first one that differs from it only in noise.
 _LAWS = [(kind.shifts, kind.terms, kind.knee) for kind in KINDS]
@@ -55,8 +55,9 @@ _FIRST_ALIKE = np.array([_LAWS.index(optimum) for optimum in _LAWS])
 # Noise and walk for the first pass. Loose ones would hide what tells the textbook laws apart.
 _ROUGH = np.transpose([(1e-3, 1e-5) if kind in TEXTBOOK else (0.015, 0.005) for kind in KINDS])
 # A regime this far behind in log evidence after the first pass is not refined.
-_PRUNING_MARGIN = 12.0
+_PRUNING_MARGIN = 3.0
 _CLIFF = KINDS.index(CLIFF)
+_EXACT = np.array([kind in (*TEXTBOOK, PLAIN_RING) for kind in KINDS])
 _WALK = np.array([kind.walk for kind in KINDS])
 
 
@@ -84,6 +85,11 @@ class Inference(NamedTuple):
     converged: bool
     coordinates: np.ndarray
     kinds: np.ndarray
+
+    @property
+    def exact(self) -> np.ndarray:
+        """A mask of the draws that follow a textbook law."""
+        return _EXACT[self.kinds]
 
 
 @lru_cache(maxsize=2)
@@ -253,13 +259,13 @@ def prior_draws(job: Job, runs: Runs, doubt: float) -> Coefficients:
     return draws._replace(intra_node_share=link_share(inside), inter_node_share=link_share(across))
 
 
-def _noise_of(problem: Problem, regimes: solver.Regime, modes: solver.Mode) -> np.ndarray:
-    """Each regime's noise, moved towards what its residuals show when there are many."""
+def _noise_of(problem: Problem, modes: solver.Mode, factor: np.ndarray) -> np.ndarray:
+    """A new run's noise: `factor` times each regime's, or what its residuals show, if many."""
     cells = len(problem.repeats)
     seen = np.sum((modes.precision * modes.residual**2)[:, :cells], axis=1)
     count = float(problem.data.weight[:cells].sum())
     spare = max(count - 10, 0)
-    ratio = (10 + seen * spare / count) / (10 + spare)
+    ratio = (10 * np.where(_EXACT, 1, factor**2) + seen * spare / count) / (10 + spare)
     scatter, freedom = problem.scatter
     amplification = 1 + OVERHEAD_NOISE * np.clip(modes.overhead[:, :cells].mean(axis=1), 0, 1)
     noise = np.maximum(_NOISE * np.sqrt(ratio), _LEAST_NOISE)
@@ -279,7 +285,7 @@ def infer(
     best = int(chances.argmax())
     position = modes.position[best]
     centre = regimes.mean[best] + regimes.factor[best] @ heavy_tailed(position[DRIFT:])
-    noise = np.repeat(_noise_of(problem, regimes, modes)[chosen], CHAINS)
+    noise = np.repeat(_noise_of(problem, modes, priors.noise_factor)[chosen], CHAINS)
     within_cell = np.log(runs.step_time / problem.scales.seconds) - problem.data.value[problem.cell]
     overhead = np.clip(modes.overhead[best, problem.cell].mean(), 0, 1)
     return Inference(
@@ -288,7 +294,10 @@ def infer(
         noise=noise.astype(np.float32).astype(float),
         outlier_posterior=(chances @ np.nan_to_num(modes.outlier_posterior))[problem.cell],
         misses=within_cell + modes.residual[best, problem.cell],
-        scatter=float(np.sqrt(np.mean(noise**2)) * (1 + OVERHEAD_NOISE * overhead)),
+        scatter=float(
+            np.sqrt(np.mean(_noise_of(problem, modes, np.ones(1))[chosen] ** 2))
+            * (1 + OVERHEAD_NOISE * overhead)
+        ),
         converged=bool(modes.converged[best]),
         coordinates=coordinates.T,
         kinds=np.repeat(chosen, CHAINS),

@@ -21,7 +21,7 @@ _EARLY_FLOOR, _EARLY_SPREAD = 0.3, 1.0
 _STORAGE_FLOOR = 0.7  # the same median, for shared storage that limits the largest run
 # What a doubling beyond the runs costs for reasons that the law lacks: the median, in log time,
 # and the spread of its log.
-_UNSEEN_LOSS, _UNSEEN_SPREAD = 0.003, 1.6
+_UNSEEN_LOSS, _UNSEEN_SPREAD = 0.001, 2.4
 _NORMAL = NormalDist()
 _BOTH_KNEES = np.isin(NAMES, ["shard_knee", "fabric_knee"]) * 1.0
 
@@ -99,6 +99,7 @@ def _unseen_draws(count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each draw, its loss in a doubling, and the share of the last drift that it carries on."""
     shares, random = (np.arange(count) + 0.5) / count, np.random.RandomState(2)
     losses = _UNSEEN_LOSS * np.exp(_UNSEEN_SPREAD * np.vectorize(_NORMAL.inv_cdf)(shares))
+    losses = np.minimum(losses, np.log(2))  # at worst, twice the devices gain nothing
     return random.permutation(losses), random.permutation(np.maximum(2 * shares - 1, 0))
 
 

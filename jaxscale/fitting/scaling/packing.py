@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxscale import laws
-from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.coefficients import Coefficients, Continuation
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.layout import Layout
 from jaxscale.fitting.scaling.amdahl import Amdahl
 from jaxscale.fitting.scaling.bandwidth import LayoutBandwidth
-from jaxscale.fitting.scaling.evaluation import as_matrix
+from jaxscale.fitting.scaling.evaluation import DRAWS, as_matrix
 from jaxscale.fitting.scaling.inference import run_noise, with_run_noise
 from jaxscale.fitting.scaling.job import Job, Runs
 from jaxscale.fitting.scaling.observations import Anchors
@@ -25,7 +25,7 @@ from jaxscale.laws.parameters import from_parameters
 
 def pack(fit: TrainingFit) -> dict[str, Any]:
     """The `model` section of a stored fit."""
-    flat = fit.posterior._replace(drift=None)._asdict()
+    flat = fit.posterior._replace(drift=None, continuation=None)._asdict()
     names = [name for name, value in flat.items() if value is not None]
     return {
         "coefficients": {name: getattr(fit.best, name) for name in (*names, "drift")},
@@ -38,6 +38,8 @@ def pack(fit: TrainingFit) -> dict[str, Any]:
         "draw_fields": names,
         "draws": pack_array([flat[name] for name in names], "<f4"),
         "drift": pack_array(fit.posterior.drift, "<f4"),
+        "continuation": fit.posterior.continuation
+        and pack_array(fit.posterior.continuation, "<f4"),
         "noise": pack_array(fit.noise, "<f4"),
     }
 
@@ -105,9 +107,12 @@ def unpack(document: Mapping[str, Any]) -> TrainingFit:
     model = document["model"]
     read = _version_1 if document["version"] == 1 else _named
     job, runs, best, posterior = read(model, _job(document["job"]))
+    if rules := model.get("continuation"):
+        posterior = posterior._replace(continuation=Continuation(*unpack_array(rules)))
     noise = unpack_array(model["noise"])
     point, drawn = jax.tree.leaves(best), jax.tree.leaves(posterior)
-    if [np.shape(leaf) for leaf in point] != [leaf.shape[1:] for leaf in drawn]:
+    shapes = [np.shape(leaf) for leaf in (*point, *[0] * len(posterior.continuation or ()))]
+    if [(DRAWS, *shape) for shape in shapes] != [leaf.shape for leaf in drawn]:
         raise ValueError("the best fit does not match the draws")
     numbers = (*point, *drawn, *runs.layout, runs.step_time, runs.throughput)
     if not all(np.isfinite(leaf).all() for leaf in numbers):

@@ -15,7 +15,13 @@ import numpy as np
 from jaxscale.fitting.scaling import knees
 from jaxscale.fitting.scaling.coordinates import NAMES, SIGNED, SIZE, Scales
 from jaxscale.fitting.scaling.job import Job, Runs
-from jaxscale.fitting.scaling.regimes import BEGUN, KINDS, STORAGE, STORAGE_ODDS_FOR_TOKENS, USUAL
+from jaxscale.fitting.scaling.regimes import (
+    KINDS,
+    LEARNED,
+    STORAGE,
+    STORAGE_ODDS_FOR_TOKENS,
+    USUAL,
+)
 
 _INTER = NAMES.index("inter_node_time")
 _OFF = np.where(np.isin(NAMES, SIGNED), 0.0, -40.0)
@@ -43,12 +49,16 @@ class Priors(NamedTuple):
         covariance: of the coordinates about that mean.
         chances: the probability of each usual regime, one row a `node_class`.
         early_knee: the added chance of a knee within the runs, however small they are.
+        weights: those of the law and of each of `stacking.RULES`, past the largest run.
+        noise_factor: how many times as much a new run scatters as a few fitted ones seem to.
     """
 
     slopes: np.ndarray
     covariance: np.ndarray
     chances: np.ndarray
     early_knee: np.ndarray
+    weights: np.ndarray
+    noise_factor: np.ndarray
 
 
 @cache
@@ -123,7 +133,7 @@ def regime_priors(
     mean, covariance = job_prior(job, runs, scales, priors)
     shifts = SHIFTS.copy()
     if job.link:  # the rating already says which kind of network it is
-        shifts[: len(USUAL + BEGUN), _INTER] /= 3
+        shifts[: len(LEARNED), _INTER] /= 3
     means = np.where(_TERMS, mean, _OFF) + shifts
     factors = np.eye(SIZE) * _TERMS[:, None] * _TEXTBOOK_SPREAD
     chances = np.array([kind.chance for kind in KINDS])

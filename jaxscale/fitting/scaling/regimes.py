@@ -36,39 +36,21 @@ _ETHERNET = (
     ("shard_knee", 0.5),
     ("card_scaling", -0.4),
 )
-# The cheapest cloud nodes have less of it, and join their devices by PCIe, not NVLink.
-_CHEAP_CLOUD = (*_ETHERNET[1:], ("inter_node_time", 3.1), ("intra_node_time", 1.2))
-USUAL = (
-    Kind(0.05, 0.001, 0.001),
-    Kind(0.14, 0.003, 0.002),
-    Kind(0.12, 0.003, 0.006),
-    Kind(0.05, 0.004, 0.018),
-    Kind(0.18, 0.008, 0.003),
-    Kind(0.10, 0.02, 0.005),
-    Kind(0.03, 0.02, 0.04),
-    Kind(0.04, 0.05, 0.01),
-    Kind(0.08, 0.003, 0.004, _ETHERNET),
-    Kind(0.17, 0.022, 0.008, _CHEAP_CLOUD),
-)
+USUAL = (Kind(0.5, 0.007, 0.007), Kind(0.35, 0.025, 0.02), Kind(0.11, 0.02, 0.01, _ETHERNET))
 
-# Jobs whose knee has begun. These share the chance of that, which `knees.split_prior` gives.
-BEGUN = (
-    Kind(0.35, 0.003, 0.003, knee="begun"),
-    Kind(0.35, 0.008, 0.004, knee="begun"),
-    Kind(0.2, 0.02, 0.008, knee="begun"),
-    Kind(0.1, 0.015, 0.006, _ETHERNET, knee="begun"),
-)
+# A job whose knee has begun. `knees.split_prior` gives the chance of that.
+BEGUN = Kind(1.0, 0.012, 0.01, knee="begun")
 # All nodes wait for one file system. A job that reads tokens reads far less, and seldom does.
 STORAGE, STORAGE_ODDS_FOR_TOKENS = Kind(0.02, 0.006, 0.004, knee="storage"), 0.1
 
 # A smooth job that slows for good at one size, as where it outgrows a switch.
-CLIFF, CLIFF_HEIGHT = Kind(0.005, 0.004, 0.008), 0.25
+CLIFF, CLIFF_HEIGHT = Kind(0.002, 0.004, 0.008), 0.25
 
 # Published series are seldom broken, so these are not learned. People who ask for help often are.
 BROKEN = (
-    Kind(0.005, 0.12, 0.04, (("inter_node_time", 1.0),)),
+    Kind(0.02, 0.1, 0.04),
     CLIFF,
-    Kind(0.025, 0.006, 0.004, (*_ETHERNET[1:], ("inter_node_time", 4.6))),
+    Kind(0.035, 0.006, 0.004, (*_ETHERNET[1:], ("inter_node_time", 4.6))),
     Kind(0.015, 0.006, 0.004, (("intra_node_time", 3.5), ("inter_node_time", 3.0))),
     Kind(0.025, 0.006, 0.004, (("loader_time", 2.5),)),
 )
@@ -86,4 +68,5 @@ TEXTBOOK = (
 # A plain ring whose overlap ends in a sharper corner than the law's, which then misses it a little.
 PLAIN_RING = Kind(0.002, 0.006, 0.001, terms=(*_RING, "tail"))
 
-KINDS = (*USUAL, *BEGUN, STORAGE, *BROKEN, *TEXTBOOK, PLAIN_RING)
+LEARNED = (*USUAL, BEGUN)
+KINDS = (*LEARNED, STORAGE, *BROKEN, *TEXTBOOK, PLAIN_RING)

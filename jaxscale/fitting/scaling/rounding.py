@@ -7,14 +7,13 @@ from jaxscale.fitting.scaling.job import Job, Runs
 _FEWEST_DIGITS, _MOST_DIGITS = 2, 5
 
 
-def _rounding_error(figures: np.ndarray) -> np.ndarray:
-    """The standard deviation of each figure's log, if all were rounded to the usual digits."""
+def _rounding_error(figures: np.ndarray, share: float) -> np.ndarray:
+    """The standard deviation of each figure's log, at the digits that `share` of them have."""
     leading = figures / 10 ** np.floor(np.log10(figures) + 1e-9)
     digits = np.arange(_FEWEST_DIGITS, _MOST_DIGITS + 1)
     counts = leading * 10.0 ** (digits[:, None] - 1)
     whole = np.abs(counts - np.round(counts)) < 1e-9 * counts
-    # The median, since one figure may end in a zero, or have been given a digit more, by chance.
-    usual = whole.mean(axis=1) >= 0.5
+    usual = whole.mean(axis=1) >= share
     return 1 / (12**0.5 * counts[usual.argmax()]) if usual.any() else np.zeros(len(figures))
 
 
@@ -28,4 +27,5 @@ def rounding_noise(job: Job, runs: Runs) -> np.ndarray:
         forms = runs.throughput, runs.throughput / runs.devices
     else:
         forms = runs.step_time, 1 / runs.step_time
-    return max(map(_rounding_error, forms), key=np.sum)
+    # One figure may end in a zero, or have a digit more, and one quotient be round by chance.
+    return max(map(_rounding_error, forms, (0.5, 1)), key=np.sum)

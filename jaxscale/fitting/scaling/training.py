@@ -1,6 +1,7 @@
 """The fit of one job's runs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from jaxscale.fitting.scaling.job import Job, Runs
 from jaxscale.fitting.scaling.observations import Anchors
 from jaxscale.fitting.scaling.priors import Priors, learned_priors
 from jaxscale.fitting.scaling.reference import curve_positions, curve_rows, scaling_curve
+from jaxscale.fitting.scaling.stacking import blend, last_sizes, with_middle_rule
 from jaxscale.laws.parameters import Parameters, to_parameters
 from jaxscale.laws.timing import Step
 
@@ -53,6 +55,12 @@ class TrainingFit:
     amdahl: Amdahl
     bandwidths: tuple[LayoutBandwidth, ...]
     converged: bool
+
+    @cached_property
+    def carried_best(self) -> Coefficients:
+        """The best fit, which goes on past the runs as the draws do."""
+        rules = self.posterior.continuation
+        return with_middle_rule(self.job, self.runs, self.best, rules) if rules else self.best
 
     def at_best_fit(self, layout: Layout) -> Step:
         """Each layout's step."""
@@ -107,12 +115,16 @@ def fit_training(
     job: Job, runs: Runs, anchors: Anchors | None = None, priors: Priors | None = None
 ) -> TrainingFit:
     """Fit both models. `priors` replaces the shipped ones, for judging them."""
-    fitted = infer(job, runs, anchors, priors or learned_priors())
+    priors = priors or learned_priors()
+    fitted = infer(job, runs, anchors, priors)
     outliers = (fitted.outlier_posterior > 0.5) & (np.abs(fitted.misses) > _OUTLYING) | _strays(
         fitted.misses
     )
     kept = runs.take(kept_rows(job, runs, outliers))
     amdahl = fit_amdahl(kept.devices, kept.throughput, min(fitted.scatter, 0.1))
+    draws = fitted.draws
+    if last := last_sizes(job, runs, draws, anchors):
+        draws = draws._replace(continuation=blend(last, priors.weights, fitted.exact))
     return TrainingFit(
         job=job,
         runs=runs,
@@ -122,8 +134,8 @@ def fit_training(
         layout=usual_layout(runs),
         cluster=job.cluster,
         best=fitted.best,
-        draws=with_run_noise(fitted.draws, fitted.noise * run_noise()),
-        posterior=fitted.draws,
+        draws=with_run_noise(draws, fitted.noise * run_noise()),
+        posterior=draws,
         noise=fitted.noise,
         anchors=anchors,
         amdahl=amdahl,

@@ -74,9 +74,10 @@ class Trend(Posterior):
     @cached_property
     def usual(self) -> Usual:
         job, table = self.fit.job._asdict(), Columns(self.table)
-        stated = {name: table.distinct(name) for name in about("layout", "model", "cluster")}
+        names = about("layout", "model", "cluster")
+        stated = {name: table.distinct(name) for name in names if name in table}
         columns = {name: values[0] for name, values in stated.items() if len(values) == 1}
-        columns |= {name: job[name] for name in (*stated, "model_parallel") if name in job}
+        columns |= {name: job[name] for name in (*names, "model_parallel") if name in job}
         if units.DTYPE_BYTES[job["gradient_dtype"]] != self.fit.layout.gradient_width:
             del columns["gradient_dtype"]  # a log gave the gradient's size
         columns |= {"link": self.origin.inter_node_bandwidth, "device_memory": self.origin.memory}
@@ -148,7 +149,7 @@ class Trend(Posterior):
         return (rows.layout.batch_per_device / vouched)[:, None]
 
     def coefficients(self, rows: Rows, best: bool = False) -> Coefficients:
-        c, noise = (self.fit.best, NO_NOISE) if best else (self.fit.draws, noise_draws())
+        c, noise = (self.fit.carried_best, NO_NOISE) if best else (self.fit.draws, noise_draws())
         doubt = self._resharded(rows.layout)[0] * _OTHER_SHARDING * noise.sharding
         return widen(self._carried(c, rows, noise), doubt)
 

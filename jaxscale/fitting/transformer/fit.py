@@ -40,7 +40,10 @@ _LOOSE = ("shard_size", "params", "device_memory")
 
 def timed(table: pd.DataFrame) -> np.ndarray:
     """A mask of the runs with a rate or a step time. Others have a peak memory, or ran out."""
-    return table.reindex(columns=["throughput", "step_time"]).notna().any(axis=1).to_numpy()
+    measured = [
+        pd.notna(table[name].array) for name in ("throughput", "step_time") if name in table
+    ]
+    return np.any([np.full(len(table), False), *measured], axis=0)
 
 
 def is_one_job(table: pd.DataFrame) -> bool:

@@ -41,7 +41,7 @@ CHARTS: dict[str, Charts] = {
     "jaxscale.fit": {
         scaling.throughput: _CURVE,
         scaling.efficiency: _CURVE,
-        scaling.step_shares: _CURVE,
+        scaling.step_shares: lambda fit: fit["curve"] and fit["measured"][1:],
         recorded.ranks: recorded.has_ranks,
         recorded.causes: recorded.has_causes,
         sweeps.allreduce: sweeps.has_allreduce,

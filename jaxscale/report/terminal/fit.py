@@ -1,6 +1,7 @@
 """A fit on one screen: the verdict, the two figures, measured against fitted, the predictions."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -24,13 +25,14 @@ def _training(document: Document) -> Iterator[RenderableType]:
     # Where ranks were recorded, their measured split follows, and is better than the model's.
     recorded = document["diagnosis"] and document["diagnosis"]["runs"][0]["ideal_step_time"]
     yield labelled(fit_text.figures(document, with_step=not recorded and not document["doubts"]))
-    measured, total = thinned(document["measured"], _MOST_ROWS), len(document["runs"])
+    runs, total = document["runs"], len(document["runs"])
+    few = total <= _MOST_ROWS and all(run["throughput"] for run in runs)
+    runs = sorted(runs, key=itemgetter("devices", "nodes")) if few else document["measured"]
+    measured = thinned(runs, _MOST_ROWS)
     yield line()
     yield table(*fit_text.measured_cells(measured))
     if total > len(measured):
-        yield line(
-            f"These {len(measured)} rows sum up {total:,} runs; --json lists them all.", "dim"
-        )
+        yield line(f"The table sums up {total:,} runs; --json lists them all.", "dim")
     yield line()
     if not transformer_text.breakdowns(document):
         yield from (predictions_table(document["predictions"]), line())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from jaxscale.core.units import format_duration, format_number, plural
+from jaxscale.core.units import format_duration, format_number, plural, significant
 from jaxscale.report.plan_text import Document, assumed, bandwidth_advice, remedy_rows, span, work
 from jaxscale.report.terminal import transformer
 from jaxscale.report.terminal.fit import predictions_table
@@ -27,7 +27,7 @@ def _cells(row: Document, level: str, counts_failures: bool) -> dict[str, str]:
         cells[f"time ({level} interval)"] = span(row, "time", format_duration)
         if counts_failures:
             cells["goodput"] = f"{row['goodput']:.1%}"
-        cells["device-hours"] = format_number(row["device_hours"])
+        cells["device-hours"] = format_number(significant(row["device_hours"], 3))
         if row["cost"] is not None:
             cells["cost"] = span(row, "cost")
     return cells

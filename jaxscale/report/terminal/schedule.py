@@ -10,6 +10,7 @@ from jaxscale.core.units import format_number, plural
 from jaxscale.report.terminal.parts import labelled
 
 _RULES = {"linear": "linear", "sqrt": "square root", "noise": "noise-aware"}
+_SUITS = {"linear": "for SGD", "sqrt": "for Adam and its kin", "noise": "for SGD"}
 
 
 def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -33,11 +34,11 @@ def _figures(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     assumed = " (assumed; give --optimizer)" if document["optimizer_assumed"] else ""
     yield "Learning rate", f"{rate}, for {document['optimizer']}{assumed}"
     others = [
-        f"{_RULES[name]} {rate:.4g} (--rule {name})"
+        f"{_RULES[name]} {rate:.4g}, {_SUITS[name]} (--rule {name})"
         for name, rate in document["rates"].items()
         if name != rule and rate is not None
     ]
-    yield "Other rules", ", ".join(others)
+    yield "Other rules", "; ".join(others)
     if document["critical_batch"]:
         yield "Critical batch", f"{describe(document['critical_batch'])} {unit}"
     steps = document["warmup_steps"]
