@@ -3,7 +3,9 @@
 Each published series is cut as in accuracy.py, and fitted under priors that never saw its source.
 Every setting of a grid is scored by the quantile loss of the median and both ends of the interval.
 The best is averaged over Bayesian bootstraps of the sources (Rubin 1981), so that no one source
-decides. learn_priors.py calls this.
+decides. The weights then go halfway to equal ones, which estimated weights seldom beat (Stock and
+Watson 2004). The noise goes up one standard error, since too narrow an interval does more harm than
+too wide a one. learn_priors.py calls this.
 """
 
 import itertools
@@ -18,7 +20,7 @@ from jaxscale.fitting.scaling import stacking
 from jaxscale.fitting.scaling.inference import run_noise, with_run_noise
 from jaxscale.fitting.scaling.priors import Priors
 
-PARTS, NOISE_FACTORS, BOOTSTRAPS = 8, (1.0, 1.5, 2.0), 1000
+PARTS, NOISE_FACTORS, BOOTSTRAPS = 8, (1.0, 1.5, 2.0, 2.5, 3.0), 1000
 LEVELS = np.array([[0.05], [0.5], [0.95]])
 # Rows of the law's weight, each rule's, and the factor on noise. No forecast gets none, since
 # thirty sources cannot show that one is of no use.
@@ -34,16 +36,21 @@ GRID = np.array(
 
 def _losses(seen: Series, ahead: pd.DataFrame, priors: Priors) -> np.ndarray:
     """For each run ahead, the loss under each row of `GRID`."""
-    trend = seen.fit(priors._replace(noise_factor=np.array(1.0))).posterior
+    trends = {
+        factor: seen.fit(priors._replace(noise_factor=np.array(factor))).posterior
+        for factor in NOISE_FACTORS
+    }
+    trend = trends[NOISE_FACTORS[0]]
     sizes = ahead.filter(["devices", "nodes", "batch_per_device", "accumulation"])
     fit, rows = trend.fit, request(trend, **sizes.to_dict("list"))
     measured = np.log(step_units(trend, rows) / ahead.throughput.to_numpy())
-    law, exact = fit.posterior._replace(continuation=None), fit.posterior.continuation[1] == 1
+    law, alone = fit.posterior._replace(continuation=None), fit.posterior.continuation[1] == 1
     last = stacking.last_sizes(fit.job, fit.runs, law, None)
     losses = []
     for *weights, factor in GRID:
-        draws = law._replace(continuation=stacking.blend(last, np.array(weights), exact))
-        steps = fit.over_draws(rows.layout, with_run_noise(draws, factor * fit.noise * run_noise()))
+        draws = law._replace(continuation=stacking.blend(last, np.array(weights), alone))
+        noisy = with_run_noise(draws, trends[factor].fit.noise * run_noise())
+        steps = fit.over_draws(rows.layout, noisy)
         misses = measured - np.quantile(np.log(steps.total), LEVELS[:, 0], axis=1)
         losses.append(np.sum(misses * (LEVELS - (misses < 0)), axis=0))
     return np.transpose(losses)
@@ -63,5 +70,9 @@ def losses_by_source(series: list[Series], left_out: dict[str, Priors]) -> pd.Da
 def with_blend(priors: Priors, losses: pd.DataFrame) -> Priors:
     """`priors` with the weights and the noise that these sources support."""
     shares = np.random.default_rng(0).dirichlet(np.ones(len(losses)), BOOTSTRAPS)
-    *weights, factor = GRID[(shares @ losses.to_numpy()).argmin(axis=1)].mean(axis=0)
-    return priors._replace(weights=np.array(weights), noise_factor=np.array(factor))
+    best = GRID[(shares @ losses.to_numpy()).argmin(axis=1)]
+    weights, factors = best[:, :-1], best[:, -1]
+    return priors._replace(
+        weights=(weights.mean(axis=0) + 1 / weights.shape[1]) / 2,
+        noise_factor=np.array(factors.mean() + factors.std()),
+    )

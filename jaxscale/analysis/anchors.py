@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 _MOST_ANCHORS = 8
 _LEAST_FULL_NODE = 4  # a sweep with fewer devices a node is likely to leave network cards idle
-# A job disagrees if leaving one node costs it this share of a step, and this many benchmarks.
-_NOTABLE, _FAR_SLOWER = 0.1, 5.0
+# A job disagrees if leaving one node costs it this share of a step, and more than a whole exchange
+# with nothing overlapped. If it costs several, the job is likely on another network.
+_NOTABLE, _SLOWER, _FAR_SLOWER = 0.1, 1.15, 3.0
 
 
 def benchmarked(
@@ -94,7 +95,7 @@ def _gradient_times(job: Job, fit: "CollectiveFit") -> dict[tuple[int, int], flo
 
 
 def disagreement(job: Job, runs: Runs, anchors: Anchors | None) -> Finding | None:
-    """A finding if the job loses far more on leaving one node than the benchmark can explain."""
+    """A finding if the job loses more on leaving one node than the benchmark can explain."""
     if anchors is None or anchors.nodes.max() == 1:
         return None
     curve = scaling_curve(runs.take(curve_rows(job, runs)))
@@ -106,14 +107,19 @@ def disagreement(job: Job, runs: Runs, anchors: Anchors | None) -> Finding | Non
     lost = step[first] - step[first - 1]
     one_allreduce = (job.gradient_bytes or np.nan) / curve.layout.weight_ranks[first]
     expected = anchors.time.max() * reference_scales(job, runs).moved / one_allreduce
-    if lost < max(_NOTABLE * step[first], _FAR_SLOWER * expected):
+    if lost < max(_NOTABLE * step[first], _SLOWER * expected):
         return None
+    hint = (
+        "If it is of this cluster, the job may not be using its network: compare the two with "
+        "NCCL_DEBUG=INFO."
+        if lost > _FAR_SLOWER * expected
+        else "Small buckets or stragglers can cost that much: `jaxscale.Recorder` shows which."
+    )
     return Finding(
         "slower_than_benchmark",
         f"By the all-reduce log, a step's exchange takes at most {format_duration(expected)}, but "
         f"on {plural(curve.nodes[first], 'node')} the job loses {format_duration(lost)} a step. "
-        "The predictions leave that log out. If it is of this cluster, the job may not be using "
-        "its network: compare the two with NCCL_DEBUG=INFO.",
+        f"The predictions leave that log out. {hint}",
     )
 
 

@@ -10,7 +10,7 @@ _CAUSES = {
     "inter_node_communication": "Most of the loss comes between nodes.",
     "intra_node_communication": "Most of the loss comes inside a node.",
     "data_loading": "The signs point to data loading.",
-    "batch_too_small": "The batch per device is too small.",
+    "batch_too_small": "The signs point to too small a batch per device.",
     "straggler": "It waits for a straggler.",
     "load_imbalance": "The work is divided unevenly.",
     "contention": "The devices slow each other down.",

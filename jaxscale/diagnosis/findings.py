@@ -114,7 +114,8 @@ def _between_nodes(
     curve, first = fit.curve, _inside(fit)
     if last <= first or curve.nodes[last] == 1 or (cost := _loss(fit, first, last)) <= _NOTABLE:
         return
-    loss = 1 - _per_device(fit)[last] / _per_device(fit)[first]
+    shrunk = curve.batch_per_device[last] < curve.batch_per_device[first]
+    loss = cost if shrunk else 1 - _per_device(fit)[last] / _per_device(fit)[first]
     # A network costs most at the second node. Stragglers cost a little at every doubling.
     at_second = curve.nodes[first] == 1 and _loss(fit, first, first + 1) > cost / 2
     if not at_second:
@@ -140,7 +141,8 @@ def _between_nodes(
     most = ", and the second node costs the most" * bool(
         at_second and curve.nodes[first + 1] == 2 < curve.nodes[last]
     )
-    message = f"{where}, each device loses {loss:.0%} of its throughput{most}. {advice}"
+    aside = ", beside what its smaller batch costs" * bool(shrunk)
+    message = f"{where}, each device loses {loss:.0%} of its throughput{aside}{most}. {advice}"
     yield cost, "inter_node_communication", message
 
 

@@ -97,6 +97,6 @@ def in_words(found: Knee, curve: Runs) -> str:
     return (
         f"Between {first:,.0f} and {second:,.0f} devices a loss sets in that grows with the job. "
         f"It takes about {found.share:.0%} of the step at {curve.devices[-1]:,.0f}, and is likely "
-        f"to go on. It is probably {likely}. "
+        f"to go on. By published jobs, it is probably {likely}. "
         f"{_deciding_runs([name for name, _ in found.causes], curve)}"
     )

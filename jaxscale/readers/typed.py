@@ -25,6 +25,8 @@ def _parse_run(text: str) -> tuple[dict[str, Any], measures.Measure]:
         )
         raise InputError(f"{place}: cannot read {figure!r}. {remedy}")
     devices, (value, unit) = parse_whole(count, place, MAX_DEVICES), pair
+    if value >= 60 and cells.clock_seconds(figure):
+        value, unit = value / 60, "min"
     timed = measures.refine(measures.SECONDS, unit) if unit else None
     if (seconds := (SECONDS_IN | {"m": 60}).get(unit.lower(), 0)) >= 60:  # no step takes minutes
         timed = measures.Measure("throughput", "runs/s", seconds, inverse=True)

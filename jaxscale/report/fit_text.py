@@ -14,6 +14,7 @@ from jaxscale.core.units import (
 from jaxscale.report.text import Cells, Document, percent
 
 _LEAST_SHARE = 0.015
+_NOISE = 1.03  # a lucky run may pass a ceiling by this much
 PART_NAMES = {
     "compute": "compute",
     "intra_node": "all-reduce in a node",
@@ -37,8 +38,10 @@ def _serial_fraction(document: Document) -> str:
     text = describe(document["serial_fraction"], percent)
     text += f" at {law['batch']}" if law["batch"] else ""
     if law["borne_out"]:
-        quickest = max(row["throughput"] for row in (*document["predictions"], *document["curve"]))
-        if quickest < ceiling["value"] * law["one_device_throughput"]:
+        rows, one = (*document["predictions"], *document["curve"]), law["one_device_throughput"]
+        quickest = max(row["throughput"] for row in rows)
+        hoped = max(row.get("high", 0) for row in rows)
+        if quickest < ceiling["value"] * one and hoped < _NOISE * (ceiling["high"] or hoped) * one:
             text += f"; ceiling {describe(ceiling, _times)} one device"
         else:
             note = "That describes these runs. Larger ones seldom keep to its ceiling."
@@ -71,16 +74,16 @@ def _bandwidth(document: Document) -> str:
 
 
 def _time_split(document: Document) -> str | None:
-    """Where the largest run's step goes, as far as the runs tell. None if little is lost."""
+    """Where the largest run's step goes, as far as the runs tell. None if they add nothing."""
     last = document["measured"][-1]
     step = f" ({format_duration(last['step_time'])})" if last["step_time"] else ""
     where = f"At {plural(last['devices'], 'device')}{step}"
     told = {part: last["shares"][part] for part in ("compute", *document["pinned_shares"])}
     told = {part: share for part, share in told.items() if share >= _LEAST_SHARE}
     if told.keys() <= {"compute"}:
-        healthy = any(finding["code"] == "healthy" for finding in document["findings"])
         untold = "these runs cannot tell where the time goes. `jaxscale.Recorder` can."
-        return None if healthy else f"{where}, {untold}"
+        alone = len({row["devices"] for row in document["measured"]}) == 1
+        return f"{where}, {untold}" if alone else None  # a curve has its findings
     named = [
         f"{PART_NAMES[part]} {told[part]:.0%}" for part in sorted(told, key=lambda p: -told[p])
     ]
@@ -156,6 +159,7 @@ def prediction_cells(rows: Sequence[Document], level: float = 0.9) -> Cells:
         f"predicted {rows[0]['unit']}": lambda row: throughputs(row)[0],
         f"{100 * level:g}% interval": interval,
         "efficiency": lambda row: f"{row['efficiency']:.0%}",
+        "one run": lambda row: format_duration(1 / row["throughput"]),
         "MFU": lambda row: f"{row['mfu']:.0%}",
     }
     splits = {(row["batch_per_device"], row["accumulation"]) for row in rows}
@@ -163,6 +167,8 @@ def prediction_cells(rows: Sequence[Document], level: float = 0.9) -> Cells:
         del columns["batch x accum"]
     if "mfu" not in rows[0]:
         del columns["MFU"]
+    if rows[0]["unit"] != "runs/s":
+        del columns["one run"]
     return list(columns), [[show(row) for show in columns.values()] for row in rows]
 
 

@@ -94,6 +94,7 @@ def bandwidth_advice(needed: Document) -> str:
         return f"{now}, which meets the target of {target}."
     if needed["scale"]["value"] is None:
         best = percent(needed["best_efficiency"])
+        best = f"{needed['best_efficiency']:.2%}" if best == target else best
         return f"{now}. No bandwidth {where} reaches {target}: an endless one gives {best}."
     scale = needed["scale"]
     high = "more than any link gives" if scale["high"] is None else f"{scale['high']:.2g}"
@@ -236,7 +237,7 @@ def sensitivity_rows(document: Document) -> Cells:
         value, low, high = (one["change"][key] for key in ("value", "low", "high"))
         figures = ["under 0.05%", "", ""]
         if abs(value) >= 5e-4:
-            share = f"{value:+.1%} ({low:+.1%} to {high:+.1%})"
+            share = f"{value:+z.1%} ({low:+z.1%} to {high:+z.1%})"
             time, cost = (
                 _signed(one["time"], format_duration),
                 _signed(one["cost"], money(document)),

@@ -93,8 +93,8 @@ def test_a_smoke_test_does_not_set_the_size_of_a_node():
     assert with_sweep(1, 1e10).predict(128).nodes[0] == 16
 
 
-@pytest.mark.parametrize(("speed", "differs"), [(3e11, True), (1e10, False)])
-def test_a_job_far_slower_than_its_benchmark_goes_by_its_runs(speed, differs):
+@pytest.mark.parametrize(("speed", "differs"), [(3e11, True), (2e10, True), (1e10, False)])
+def test_a_job_slower_than_its_benchmark_goes_by_its_runs(speed, differs):
     result = with_sweep(8, speed)
     assert ("slower_than_benchmark" in dict(result.findings)) == differs
     alone = jaxscale.fit(result.measurements.runs, gradient_bytes=2.6e9)

@@ -90,3 +90,17 @@ def test_the_last_digit_and_the_order_of_rows_move_a_forecast_little(seed):
 def test_one_more_typed_digit_moves_a_far_forecast_little():
     short, long = (fit([1.5, 1.6, last]).predict(1024).throughput[0] for last in (1.8, 1.81))
     assert long == pytest.approx(short, rel=0.05)
+
+
+@pytest.mark.parametrize("ring", [0.88, 0.2831])
+def test_an_exact_ring_from_one_device_up_is_carried_on_as_a_ring(ring):
+    devices = 2 ** np.arange(5)
+    runs = pd.DataFrame({"devices": devices, "step_time": 0.5 + ring * (1 - 1 / devices)})
+    row = jaxscale.fit(runs, devices_per_node=1, params="1B").predict(256).iloc[0]
+    assert row.step_time == pytest.approx(0.5 + ring * 255 / 256, rel=0.03)
+
+
+def test_three_rounded_runs_that_happen_to_fit_amdahls_law_are_not_taken_for_it():
+    tables = [{"devices": [8, 16, 32], "throughput": [43.4, 79, last]} for last in (133, 134, 135)]
+    below, match, above = (jaxscale.fit(pd.DataFrame(t)).predict(512).throughput[0] for t in tables)
+    assert 0.95 * below < match < above

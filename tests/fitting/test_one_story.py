@@ -55,7 +55,16 @@ def test_the_prior_is_not_printed_as_a_finding(cli, screen):
     assert "all-reduce between nodes 5" in slow and "stragglers" not in slow.split("Finding")[0]
 
 
-@pytest.mark.parametrize("times", [("5h", "6h"), ("300min", "6 hours"), ("5d", "6days")])
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("5h", "6h"),
+        ("300min", "6 hours"),
+        ("5d", "6days"),
+        ("2h30m", "3:00:00"),
+        ("1-06:00:00", "36h"),
+    ],
+)
 def test_typed_hours_are_a_whole_run(cli, times):
     document = cli("fit", "--run", f"8={times[0]}", "--run", f"16={times[1]}", "--json").json
     assert document["verdict"].startswith("Gets slower: 16 devices give 0.833 times")
@@ -86,3 +95,25 @@ def test_a_schedule_names_adams_rate_and_a_batch_too_far(cli):
     far, near = cli(*flags, "--devices", 512), cli(*flags, "--devices", 64)
     assert "square root 0.0024, for Adam" in far.out
     assert "64 times the base batch" in far.err and not near.err
+
+
+KNEE = "gpus,throughput\n8,412\n16,801\n32,1580\n64,3105\n128,5610\n256,8120"
+
+
+def test_a_named_cause_does_not_stand_beside_cannot_tell(screen):
+    out = screen(KNEE)
+    assert "knee:" in out and "cannot tell" not in out
+
+
+def test_a_knee_without_shards_is_no_evidence_of_a_shard_groups(tmp_path):
+    (tmp_path / "runs.csv").write_text(KNEE)
+    result = jaxscale.fit(tmp_path / "runs.csv", params="1.3B", batch_per_device=8)
+    plain, sharded = (result.predict(1024, sharding=how).throughput[0] for how in ("none", "zero1"))
+    assert sharded > 0.7 * plain
+
+
+def test_a_global_batch_that_cannot_be_held_is_named():
+    runs = pd.DataFrame({"devices": [8, 16, 32], "throughput": [412, 781, 1390]})
+    result = jaxscale.fit(runs, global_batch=512)
+    said = [" ".join(jaxscale.planning.forecast(result, count).warnings) for count in (64, 96)]
+    assert ["512 does not split evenly over 96" in text for text in said] == [False, True]

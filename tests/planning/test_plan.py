@@ -35,9 +35,9 @@ def every_size(fit, confidence=0.9):
 
 @pytest.mark.parametrize("confidence", [0.6, 0.9, 0.99])
 def test_the_cheapest_within_a_deadline_is_what_predict_says(fit, confidence):
-    best = jaxscale.plan(fit, deadline="1d", confidence=confidence, max_nodes=64, **WORK).best
+    best = jaxscale.plan(fit, deadline="36h", confidence=confidence, max_nodes=64, **WORK).best
     rows = every_size(fit, confidence)
-    row = rows.loc[rows[rows.time_high <= 86400].cost_high.idxmin()]
+    row = rows.loc[rows[rows.time_high <= 36 * 3600].cost_high.idxmin()]
     assert (best.nodes, best.batch_per_device) == (row.nodes, 32)
     assert (best.time.value, best.cost.value) == pytest.approx((row.time, row.cost))
     assert best.time_at_confidence == pytest.approx(row.time_high)

@@ -13,6 +13,7 @@ from jaxscale.fitting.scaling.coordinates import (
     DRIFT,
     KNEES,
     LINK_SHARES,
+    NAMES,
     SIZE,
     Scales,
     heavy_tailed,
@@ -57,6 +58,9 @@ _ROUGH = np.transpose([(1e-3, 1e-5) if kind in TEXTBOOK else (0.015, 0.005) for 
 # A regime this far behind in log evidence after the first pass is not refined.
 _PRUNING_MARGIN = 3.0
 _CLIFF = KINDS.index(CLIFF)
+_TEXTBOOK_NOISE = _NOISE.min()
+_TEXTBOOK = _NOISE == _TEXTBOOK_NOISE
+_SHARD_KNEE = NAMES.index("shard_knee")
 _EXACT = np.array([kind in (*TEXTBOOK, PLAIN_RING) for kind in KINDS])
 _WALK = np.array([kind.walk for kind in KINDS])
 
@@ -87,9 +91,9 @@ class Inference(NamedTuple):
     kinds: np.ndarray
 
     @property
-    def exact(self) -> np.ndarray:
-        """A mask of the draws that follow a textbook law."""
-        return _EXACT[self.kinds]
+    def unblended(self) -> np.ndarray:
+        """A mask of the draws with no trend for a rule to carry on: a textbook law, or a cliff."""
+        return _EXACT[self.kinds] | (self.kinds == _CLIFF)
 
 
 @lru_cache(maxsize=2)
@@ -169,6 +173,11 @@ def _steepest(problem: Problem, residual: np.ndarray) -> tuple[int, float, float
     return int(np.clip(np.ceil(np.log2(sizes[at])), 1, DRIFT - 1)), rise[at], missed[at]
 
 
+def _unrounded(problem: Problem) -> float:
+    """A factor on the chance of a textbook law. Tables made from one are seldom rounded."""
+    return float(_TEXTBOOK_NOISE / max(problem.rounding.mean(), _TEXTBOOK_NOISE))
+
+
 def search(
     job: Job, runs: Runs, problem: Problem, priors: Priors
 ) -> tuple[solver.Regime, solver.Mode, np.ndarray]:
@@ -178,6 +187,7 @@ def search(
     how much of each step is overhead. The second pass starts where the first ended.
     """
     means, factors, log_chances = regime_priors(job, runs, problem.scales, priors)
+    log_chances = log_chances + _TEXTBOOK * np.log(_unrounded(problem))
     data, scales = problem.data, problem.scales
     rough = _regimes(problem, means, factors, np.full(len(data.value), 0.2), *_ROUGH)
     starts = np.zeros((len(KINDS), DRIFT + SIZE))
@@ -288,9 +298,12 @@ def infer(
     noise = np.repeat(_noise_of(problem, modes, priors.noise_factor)[chosen], CHAINS)
     within_cell = np.log(runs.step_time / problem.scales.seconds) - problem.data.value[problem.cell]
     overhead = np.clip(modes.overhead[best, problem.cell].mean(), 0, 1)
+    # Runs with no shards cannot show a shard group's knee, whatever other knee they have.
+    unseen = np.maximum(np.median(coordinates[_SHARD_KNEE]) - regimes.mean[0, _SHARD_KNEE], 0)
+    shift = np.eye(SIZE)[_SHARD_KNEE] * unseen * (job.sharding == "none")
     return Inference(
-        best=physical(problem.scales, centre, regimes.walk[best] * position[:DRIFT]),
-        draws=physical(problem.scales, coordinates, drift),
+        best=physical(problem.scales, centre - shift, regimes.walk[best] * position[:DRIFT]),
+        draws=physical(problem.scales, coordinates - shift[:, None], drift),
         noise=noise.astype(np.float32).astype(float),
         outlier_posterior=(chances @ np.nan_to_num(modes.outlier_posterior))[problem.cell],
         misses=within_cell + modes.residual[best, problem.cell],

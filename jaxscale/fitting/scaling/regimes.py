@@ -56,10 +56,12 @@ BROKEN = (
 )
 
 # With most terms off, a table that follows a textbook law is recognised as one.
-_RING = ("fixed_time", "intra_node_time", "inter_node_time", "latency", "overlap")
+_BARE_RING = ("fixed_time", "intra_node_time", "inter_node_time", "latency")
+_RING = (*_BARE_RING, "overlap")
 _AMDAHL = ("fixed_time", "latency")
 TEXTBOOK = (
-    Kind(0.012, 1e-4, 1e-5, terms=_RING),
+    Kind(0.008, 1e-4, 1e-5, terms=_RING),
+    Kind(0.004, 1e-4, 1e-5, terms=_BARE_RING),
     Kind(0.004, 1e-4, 1e-5, (("hierarchy", 80.0),), _RING),
     Kind(0.003, 1e-4, 1e-5, (("latency", 5.0),), _AMDAHL),
     Kind(0.003, 0.004, 0.001, (("latency", 5.0),), _AMDAHL),

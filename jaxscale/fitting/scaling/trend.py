@@ -246,7 +246,9 @@ class Trend(Posterior):
             named = list(SHARDING_STAGES)[int(layout.sharding)]
             if layout.shard_size not in (0, was.shard_size):
                 named += f" in groups of {layout.shard_size:.0f}"
-            notes.append(f"{named} moves other bytes than was measured, and changes nothing else")
+            notes.append(
+                f"{named} moves other bytes than was measured, and scales as in other jobs"
+            )
         return notes
 
     def assumptions(self, rows: Rows) -> list[str]:
@@ -287,6 +289,15 @@ class Trend(Posterior):
             yield (
                 f"A batch per device of {batch.min():.0f} is far below the smallest measured "
                 f"({least:.0f}). One short run at that batch would show how well it fills a device."
+            )
+        held = runs.layout.global_batch[-1]
+        off = np.abs(layout.global_batch - held)
+        rounded = (off > 0.01 * held) & (off < layout.global_batch / batch)
+        if job.scaling == "strong" and np.ptp(runs.layout.global_batch) == 0 and rounded.any():
+            counts = units.listing(layout.devices[rounded].astype(int))
+            yield (
+                f"The global batch of {held:,.0f} does not split evenly over {counts} devices, so "
+                "the nearest one that does is predicted."
             )
         steps, fewest = layout.accumulation.min(), runs.accumulation.min()
         if job.model_parallel > 1 and job.pipeline_bubble is None and steps < fewest:

@@ -116,7 +116,8 @@ def point_in_doubt(columns: Sequence[Sequence[str]]) -> str | None:
     return next((number for number in digits if "." in number), None)
 
 
-def _seconds(cell: str) -> float | None:
+def clock_seconds(cell: str) -> float | None:
+    """A time in several units, as `5h30m` or `1-04:00:00`. None for any other cell."""
     if clock := _CLOCK.fullmatch(cell):
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -136,7 +137,7 @@ def quantity(cell: str) -> tuple[float, str] | None:
         return None
     if cell.lower().lstrip("+-") in ("nan", "inf", "infinity", "\u221e"):
         return (math.nan if cell.lower().endswith("nan") else math.inf), ""
-    if (seconds := _seconds(cell)) is not None:
+    if (seconds := clock_seconds(cell)) is not None:
         return seconds, "s"
     if (parts := _QUANTITY.fullmatch(cell.replace("\u2212", "-"))) is None:
         return None
