@@ -44,11 +44,11 @@ def _losses(seen: Series, ahead: pd.DataFrame, priors: Priors) -> np.ndarray:
     sizes = ahead.filter(["devices", "nodes", "batch_per_device", "accumulation"])
     fit, rows = trend.fit, request(trend, **sizes.to_dict("list"))
     measured = np.log(step_units(trend, rows) / ahead.throughput.to_numpy())
-    law, alone = fit.posterior._replace(continuation=None), fit.posterior.continuation[1] == 1
+    law, exact = fit.posterior._replace(continuation=None), fit.posterior.continuation[1] == 1
     last = stacking.last_sizes(fit.job, fit.runs, law, None)
     losses = []
     for *weights, factor in GRID:
-        draws = law._replace(continuation=stacking.blend(last, np.array(weights), alone))
+        draws = law._replace(continuation=stacking.blend(last, np.array(weights), exact))
         noisy = with_run_noise(draws, trends[factor].fit.noise * run_noise())
         steps = fit.over_draws(rows.layout, noisy)
         misses = measured - np.quantile(np.log(steps.total), LEVELS[:, 0], axis=1)

@@ -91,9 +91,9 @@ class Inference(NamedTuple):
     kinds: np.ndarray
 
     @property
-    def unblended(self) -> np.ndarray:
-        """A mask of the draws with no trend for a rule to carry on: a textbook law, or a cliff."""
-        return _EXACT[self.kinds] | (self.kinds == _CLIFF)
+    def exact(self) -> np.ndarray:
+        """A mask of the draws that follow a textbook law."""
+        return _EXACT[self.kinds]
 
 
 @lru_cache(maxsize=2)

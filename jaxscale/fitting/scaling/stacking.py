@@ -25,8 +25,10 @@ RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": np.ones_like,
 }
 _HALVING_MISS = 0.1  # in log time: a rule that misses by this much loses half of its weight
-# Evenly spread over the unit square, for each draw's share of the law and its rule.
-_SHARES, _PICKS = (np.arange(DRAWS) * np.array([[0.7548776662], [0.5698402910]]) + 0.5) % 1
+# The share of draws that keep the last efficiency, so that a 90% interval always allows it.
+_LEVELS_OFF = 0.1
+# Evenly spread over the unit cube: each draw's share of the law, its rule, and if its loss stops.
+_SHARES, _PICKS, _STOPS = (np.outer([0.7548776662, 0.569840291, 2**0.5], range(DRAWS)) + 0.5) % 1
 _continued_step = compiled(continued_step)
 
 
@@ -80,18 +82,19 @@ def last_sizes(
     )
 
 
-def blend(last: LastSizes, weights: np.ndarray, unblended: np.ndarray) -> Continuation:
+def blend(last: LastSizes, weights: np.ndarray, exact: np.ndarray) -> Continuation:
     """For each draw, how far the law carries it and the rule that takes over.
 
     `weights` are those of the law and of each rule. Their spread over the draws turns the
-    forecasts' disagreement into doubt. An `unblended` draw keeps to the law.
+    forecasts' disagreement into doubt. An `exact` draw follows a textbook law, and keeps to it.
     """
     rules = weights[1:] / (1 + (last.misses / _HALVING_MISS) ** 2)  # a Cauchy likelihood
     picks = np.searchsorted(np.cumsum(rules), _PICKS * rules.sum())
+    growing = _STOPS > _LEVELS_OFF
     found = Continuation(
         horizon=np.full(DRAWS, last.horizon),
-        model_weight=np.where(unblended, 1, _SHARES ** (rules.sum() / weights[0])),
-        slope=last.slope,
+        model_weight=np.where(exact, 1, growing * _SHARES ** (rules.sum() / weights[0])),
+        slope=growing * last.slope,
         curvature=np.choose(picks, [rule(last.slope) for rule in RULES.values()]),
         overhead=last.overhead,
     )

@@ -124,7 +124,7 @@ def fit_training(
     amdahl = fit_amdahl(kept.devices, kept.throughput, min(fitted.scatter, 0.1))
     draws = fitted.draws
     if last := last_sizes(job, runs, draws, anchors):
-        draws = draws._replace(continuation=blend(last, priors.weights, fitted.unblended))
+        draws = draws._replace(continuation=blend(last, priors.weights, fitted.exact))
     return TrainingFit(
         job=job,
         runs=runs,
