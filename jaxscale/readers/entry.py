@@ -16,7 +16,7 @@ from jaxscale.core.tables import Measurements
 from jaxscale.core.units import listing, plural
 from jaxscale.readers import recorded_files
 from jaxscale.readers.files import File, list_files
-from jaxscale.readers.logs.completion import no_count
+from jaxscale.readers.logs.completion import NO_COUNT
 from jaxscale.readers.logs.formats import axolotl, hugging_face, llama_factory
 from jaxscale.readers.logs.log import Run
 from jaxscale.readers.logs.pattern import compile_pattern
@@ -187,4 +187,4 @@ def require_devices(measurements: Measurements) -> None:
     for frame in (measurements.runs, measurements.collectives):
         if "devices" in frame and frame["devices"].hasnans:
             sources = frame["source"][frame["devices"].isna()]
-            raise InputError(no_count(listing(sources, 4)))
+            raise InputError(f"{listing(sources, 4)}: {NO_COUNT}")

@@ -16,11 +16,17 @@ from jaxscale.readers.logs.shape import contradicts_params
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import ReadOptions
 
+Rows = list[dict[str, Any]]
+NO_COUNT = (
+    "neither the file nor its path says how many devices ran. "
+    "Give --devices, with one count for each file, as in --devices 1,8,32."
+)
+
 
 class Reading(NamedTuple):
     """The rows from one run or one sweep."""
 
-    rows: list[dict[str, Any]]
+    rows: Rows
     known: Facts
     warnings: list[str]
 
@@ -60,14 +66,6 @@ class _Known(dict[str, Fact]):
             self.pop(name, None)
 
 
-def no_count(place: str) -> str:
-    """The message for a log without a device count."""
-    return (
-        f"{place}: neither the file nor its path says how many devices ran. "
-        "Give --devices, with one count for each file, as in --devices 1,8,32."
-    )
-
-
 def _add_counts(known: _Known, origin: Origin, name: str) -> list[str]:
     """Settle devices and nodes: by the flag, the log, the name or path, then a likely sign."""
     likely, stated = known.pop("likely_devices", Fact()), known["devices"]
@@ -81,11 +79,11 @@ def _add_counts(known: _Known, origin: Origin, name: str) -> list[str]:
     by_nodes = known["nodes"] * (origin.request.devices_per_node or math.nan)
     used = given or stated or named or by_nodes.by("its nodes and --devices-per-node") or likely
     if not used:
-        return [no_count(origin.place)]
+        return [NO_COUNT]
     known["devices"] = used
     if known["nodes"].value > used.value:
         known.drop("nodes")
-    took = f"{origin.place}: took {plural(used.value, 'device')} from "
+    took = f"took {plural(used.value, 'device')} from "
     if used is named or used is likely:
         return [f"{took}{used.how}. If that is not the whole job's count, give --devices."]
     if given and stated and stated.value != given.value:
@@ -157,7 +155,7 @@ def _add_pace(known: _Known, figure: Fact, measure: Measure, place: str) -> None
     if measure.per:
         if not (count := known[f"{measure.per}s"]):
             raise InputError(
-                no_count(place) + f" Its rate, {format_number(figure.value)} "
+                f"{place}: {NO_COUNT} Its rate, {format_number(figure.value)} "
                 f"{measure.unit or 'a second'}, is for one {measure.per}."
             )
         known[f"throughput_per_{measure.per}"] = figure
@@ -177,7 +175,7 @@ def _add_pace(known: _Known, figure: Fact, measure: Measure, place: str) -> None
         known["unit"] = Fact(unit)
 
 
-def _add_variation(known: _Known, run: Run, rate: Rate, place: str) -> list[str]:
+def _add_variation(known: _Known, run: Run, rate: Rate) -> list[str]:
     pace, measure = rate.steady, rate.pace.measure
     known.add("spread", Fact(pace.spread))
     known.add("stall_share", Fact(pace.stall_share))
@@ -188,11 +186,11 @@ def _add_variation(known: _Known, run: Run, rate: Rate, place: str) -> list[str]
         earlier, later = (format_number(measure.apply(value)) for value in pace.drift)
         unit = "s a step" if measure.column == "step_time" else measure.unit or "a second"
         return [
-            f"{place}: the rate drifts, from {earlier} to {later} {unit}. The median was used; "
+            f"the rate drifts, from {earlier} to {later} {unit}. The median was used; "
             "check that the run was steady, or give only its steady part."
         ]
     if run.warm_up and pace.figures == 1 and pace.first_line in run.pace.lines[:1]:
-        return [f"{place}: has one timed step, which may include warm-up. A longer log is safer."]
+        return ["has one timed step, which may include warm-up. A longer log is safer."]
     return []
 
 
@@ -203,26 +201,24 @@ def _add_timing(known: _Known, run: Run, place: str) -> list[str]:
     if better and better.unit == "steps/s":
         known["step_time"] = Fact(1 / better.value, how=f"by {better.pace.name}")
     _add_pace(known, *_figure(stated, better), place)
-    return [f"{place}: {doubt}" for doubt in doubts] + _add_variation(known, run, taken, place)
+    return doubts + _add_variation(known, run, taken)
 
 
-def _run_rows(known: _Known, run: Run, origin: Origin) -> Reading:
+def _run_rows(known: _Known, run: Run, origin: Origin) -> tuple[Rows, list[str]]:
     _add_layout(known, origin.request)
     _add_batches(known)
     if contradicts_params(known):
         known.drop(*SHAPE_COLUMNS)
     if known["status"]:
-        warnings = [
-            f"{origin.place}: ran out of memory on line {known['status'].line}, so it has no pace."
-        ]
+        warnings = [f"ran out of memory on line {known['status'].line}, so it has no pace."]
     else:
         warnings = _add_timing(known, run, origin.place)
     known.drop("samples_per_step")
     row = {name: fact.value for name, fact in known.items() if name in RUN_COLUMNS}
-    return Reading([row], known, warnings)
+    return [row], warnings
 
 
-def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> Reading:
+def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> tuple[Rows, list[str]]:
     timings, doubts = check_sweep(sweep)
     sizes, times, _, lines = np.array(timings).T
     for name, values in (("size_bytes", sizes), ("time", times)):
@@ -234,7 +230,7 @@ def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> Reading:
     ]
     last = f"to line {lines[-1]:.0f}" if lines[-1] else ""
     known["sizes"] = Fact(len(rows), int(lines[0]) or None, last)
-    return Reading(rows, known, [f"{origin.place}: {doubt}" for doubt in doubts])
+    return rows, doubts
 
 
 def complete(item: Run | LoggedSweep, origin: Origin) -> Reading:
@@ -243,11 +239,10 @@ def complete(item: Run | LoggedSweep, origin: Origin) -> Reading:
     for name, fact in item.facts.items():
         known.add(name, fact)
     known.add("accelerator", Fact(accelerator_in(origin.path) or math.nan, how="the path"))
-    warnings = [f"{origin.place}: {warning}" for warning in item.warnings]
-    warnings += _add_counts(known, origin, item.name)
+    warnings = item.warnings + _add_counts(known, origin, item.name)
     if isinstance(item, Run):
-        reading = _run_rows(known, item, origin)
+        rows, doubts = _run_rows(known, item, origin)
     else:
-        reading = _sweep_rows(known, item, origin)
-    rows = [{"devices": math.nan, **row, "source": origin.place} for row in reading.rows]
-    return Reading(rows, dict(known), warnings + reading.warnings)
+        rows, doubts = _sweep_rows(known, item, origin)
+    rows = [{"devices": math.nan, **row, "source": origin.place} for row in rows]
+    return Reading(rows, dict(known), [f"{origin.place}: {text}" for text in warnings + doubts])
