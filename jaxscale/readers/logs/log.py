@@ -17,6 +17,8 @@ NUMBER = r"\d{1,20}+(?:\.\d{0,30}+)?+(?:[eE][+-]?\d{1,3}+)?+(?![\d.]|\Z)"
 WHOLE = r"\d{1,18}+(?:,\d{3}){0,5}+(?!\d|,\d|,?\Z)"
 # Rates within this factor agree. A pace whose `overrules` is this wins every disagreement.
 RATE_TOLERANCE = 1.035
+_AFTER_KEY = r"""['"] ?: *+['"]?"""
+_OBJECT_REACH = 3000  # characters on each side of a key
 
 
 class Fact(NamedTuple):
@@ -287,6 +289,24 @@ class Log:
             (to_number(m["value"]), float((numbered and m["step"]) or "nan"), m.start("value"))
             for m in self.matches(pattern)
         ]
+        return self.series_at(rows)
+
+    def keyed(
+        self, key: str, step_key: str, value: str = NUMBER, parse: Callable[[str], float] = float
+    ) -> Series:
+        """The value under `key` in each JSON object or Python dict that also has `step_key`.
+
+        Both are patterns, and may come in either order.
+        """
+        find_step = re.compile(rf"""['"](?:{step_key}){_AFTER_KEY}({NUMBER})""", re.ASCII).search
+        text, rows = self.text, []
+        for match in self.matches(rf"{key}{_AFTER_KEY}({value})"):
+            at = match.start()
+            start = text.rfind("{", max(at - _OBJECT_REACH, 0), at)
+            end = text.find("}", at, at + _OBJECT_REACH)
+            is_key = text[at - 1] in "'\"" and 0 <= start < end
+            if is_key and (step := find_step(text, start, end + 1)):
+                rows.append((parse(match[1]), float(step[1]), at))
         return self.series_at(rows)
 
     def peak_memory(self, kind: str, pattern: str, unit: float) -> Facts:

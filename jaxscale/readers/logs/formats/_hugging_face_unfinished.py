@@ -8,7 +8,6 @@ import numpy as np
 from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.clock import by_clock, by_time_stamps, time_stamps
 from jaxscale.readers.logs.log import Fact, Facts, Run, Series
-from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.measures import SECONDS
 
@@ -62,7 +61,7 @@ def unfinished(settings: Settings, losses: Series, bar: progress.Bar, facts: Fac
     if bar.pace.size and (losses.size or facts["global_batch"]):
         return bar._replace(pace=bar.pace.where(slice(bar.pace.size > 1, None))).run(log, facts)
     # When it counts tokens, the Trainer saves the runtime so far with each loss.
-    if (running := keyed(log, "train_runtime", "step")).size:
+    if (running := log.keyed("train_runtime", "step")).size:
         return Run.by_clock(by_clock("train_runtime", running, 0.01, log), facts)
     run = _by_losses(settings, losses, facts)
     return run if run.pace.size else _by_checkpoints(settings, facts)

@@ -22,7 +22,6 @@ from jaxscale.readers.logs.log import (
     Run,
     Series,
 )
-from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
 from jaxscale.readers.measures import SAMPLES, SECONDS
@@ -87,7 +86,7 @@ def _evaluations(log: Log, first_step: float, summary_line: int | None) -> float
     """The seconds of evaluation inside the runtime. Each node prints the same ones."""
     seconds: dict[tuple[str, float], float] = {}
     for key in {match[0] for match in log.matches(r"eval_\w{0,80}?runtime")}:
-        found = keyed(log, key, _position(log))
+        found = log.keyed(key, _position(log))
         found = found.where(found.lines <= (summary_line or 0))
         if _position(log) == "step":  # the saved state also holds those from before a resume
             found = found.where((found.steps > first_step) | (first_step == 0))
@@ -121,7 +120,7 @@ def _recount(
 ) -> None:
     """Check the summary by the runtime less evaluations, over the steps that really ran."""
     log, runtime = settings.log, run.facts["runtime"]
-    ends = keyed(log, "train_runtime", "epoch")
+    ends = log.keyed("train_runtime", "epoch")
     epoch, counted = ends._replace(values=ends.steps).last(), _saved(log, "global_step")
     # An epoch is printed to two places or more, and its last batch may be short.
     each_epoch = epoch_steps(settings, run.facts)
@@ -174,7 +173,7 @@ def _planned(settings: Settings, runtime: Fact, pace: Fact, bars: list[progress.
 
 def read(log: Log) -> Run:
     """The Trainer's run, which frameworks that are built on it add to."""
-    losses = keyed(log, "loss", _position(log))
+    losses = log.keyed("loss", _position(log))
     after = int(losses.lines[0]) if losses.size else 0
     rate, pace = (_summary(log, f"train_{unit}_per_second", after) for unit in ("samples", "steps"))
     settings = Settings(log, losses if losses.size else Series.single(rate))

@@ -5,13 +5,12 @@ import numpy as np
 from jaxscale.readers.logs.clock import DURATION, by_clock, to_seconds
 from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.log import Fact, Format, Log, Run, Series
-from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.measures import SECONDS
 
 
 def _read(log: Log) -> Run:
-    clock = keyed(log, "elapsed_time", "current_steps", DURATION, to_seconds)
-    tokens = keyed(log, "total_tokens", "current_steps")
+    clock = log.keyed("elapsed_time", "current_steps", DURATION, to_seconds)
+    tokens = log.keyed("total_tokens", "current_steps")
     if len(set(clock.steps)) == 1:
         steps = float(clock.steps[0])
         facts = {"tokens_per_step": tokens.last() / steps}
