@@ -57,6 +57,12 @@ class RawRows(dict[str, np.ndarray]):
         """Copies of the model in each run."""
         return self["devices"] / self.filled("model_parallel")
 
+    @property
+    def batch(self) -> np.ndarray:
+        """Each run's global batch: as stated, or else by its parts."""
+        by_parts = self.replicas * self["batch_per_device"] * self.filled("accumulation")
+        return self.filled("global_batch", by_parts)
+
     def refuse(self, wrong: Any, problem: str, **others: Any) -> None:
         """Raise for the first row that is `wrong`. Its cells, and `others`, fill in `problem`."""
         if np.count_nonzero(wrong):
@@ -161,8 +167,7 @@ def check_times(rows: RawRows) -> None:
         )
     if "throughput" not in rows or "step_time" not in rows:
         return
-    by_parts = rows.replicas * rows["batch_per_device"] * rows.filled("accumulation")
-    batch, seen = rows.filled("global_batch", by_parts), batch_by_rate(rows)
+    batch, seen = rows.batch, batch_by_rate(rows)
     slack = np.log1p(rounding(rows["throughput"]) / 2 + rounding(rows["step_time"]) / 2)
     rows.refuse(
         np.abs(np.log(seen / batch)) > _AGREEMENT + slack,

@@ -39,12 +39,15 @@ class Measure(NamedTuple):
 RATE = Measure("throughput")
 SAMPLES = Measure("throughput", "samples/s")
 TOKENS = Measure("throughput", "tokens/s")
+SAMPLES_PER_DEVICE = SAMPLES._replace(per="device")
+TOKENS_PER_DEVICE = TOKENS._replace(per="device")
 SECONDS = Measure("step_time")
 MILLISECONDS = Measure("step_time", scale=1e-3)
 STEPS = Measure("step_time", inverse=True)
 
 # In a column's name, a lone d or w is no unit.
 _TIME_UNITS = {word: seconds for word, seconds in SECONDS_IN.items() if word not in ("d", "w")}
+TIME_SUFFIXES = SECONDS_IN | {"m": 60}  # after a figure, m is minutes
 _NOUNS = {
     "samples/s": "samples?|images?|imgs?|ims?|sequences?|seqs?|examples?|ex|sentences?|sents?"
     "|frames?|videos?|clips?|records?|instances?|utterances?|graphs?",
@@ -206,7 +209,7 @@ def refine(measure: Measure, unit: str) -> Measure | None:
     """`measure`, given the unit written beside one figure. None where the two do not agree."""
     if not unit:
         return measure
-    if measure.is_time and (seconds := (SECONDS_IN | {"m": 60}).get(phrase(unit))):
+    if measure.is_time and (seconds := TIME_SUFFIXES.get(phrase(unit))):
         return measure._replace(scale=seconds / measure.covers)
     if not measure.is_time and unit.lower() in MULTIPLIERS:
         return measure._replace(scale=MULTIPLIERS[unit.lower()])

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Doubt, Measurements
-from jaxscale.core.units import MAX_DEVICES, SECONDS_IN, parse_whole
+from jaxscale.core.units import MAX_DEVICES, parse_whole
 from jaxscale.readers import checks, measures
 from jaxscale.readers.doubts import sentence
 from jaxscale.readers.tabular import cells
@@ -28,7 +28,7 @@ def _parse_run(text: str) -> tuple[dict[str, Any], measures.Measure]:
     if value >= 60 and cells.clock_seconds(figure):
         value, unit = value / 60, "min"
     timed = measures.refine(measures.SECONDS, unit) if unit else None
-    if (seconds := (SECONDS_IN | {"m": 60}).get(unit.lower(), 0)) >= 60:  # no step takes minutes
+    if (seconds := measures.TIME_SUFFIXES.get(unit.lower(), 0)) >= 60:  # no step takes minutes
         timed = measures.Measure("throughput", "runs/s", seconds, inverse=True)
     measure = timed or measures.refine(measures.RATE, unit)
     if measure is None or measure.per == "node":
@@ -36,12 +36,8 @@ def _parse_run(text: str) -> tuple[dict[str, Any], measures.Measure]:
     if not 1e-30 < value < 1e30:
         raise InputError(f"{place}: {figure} is not a finite number above zero. {_REMEDY}")
     value = measure.apply(value) * (devices if measure.per else 1)
-    return {
-        "devices": devices,
-        measure.column: value,
-        "unit": measure.unit,
-        "source": place,
-    }, measure
+    row = {"devices": devices, measure.column: value, "unit": measure.unit, "source": place}
+    return row, measure
 
 
 def parse_runs(texts: Sequence[str]) -> Measurements:

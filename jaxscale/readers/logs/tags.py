@@ -22,10 +22,10 @@ from jaxscale.readers.tabular.sheet import squeezed
 
 # Tags whose writers mean something that the words do not say.
 _KNOWN = {
-    "throughput(tps)": measures.TOKENS._replace(per="device"),  # torchtitan
-    "throughput(wps)": measures.TOKENS._replace(per="device"),
-    "tps": measures.TOKENS._replace(per="device"),
-    "wps": measures.TOKENS._replace(per="device"),
+    "throughput(tps)": measures.TOKENS_PER_DEVICE,  # torchtitan
+    "throughput(wps)": measures.TOKENS_PER_DEVICE,
+    "tps": measures.TOKENS_PER_DEVICE,
+    "wps": measures.TOKENS_PER_DEVICE,
     "time_metrics/end_to_end(s)": measures.SECONDS,
 }
 _FACT_ROLES = ("devices", "nodes", "global_batch", "sequence_length", "data_time", "sync_time")
@@ -201,15 +201,10 @@ def run_from_tags(
 
 def unit_doubts(name: str, runs: Sequence[Run]) -> list[Doubt]:
     """For a series with a bare name such as `throughput`, which frameworks give many meanings."""
-    roles = (
-        "samples_per_second",
-        "tokens_per_second",
-        "throughput_per_device",
-        "tflops_per_device",
-    )
+    roles = "samples_per_second, tokens_per_second, throughput_per_device, tflops_per_device"
     doubts = []
     for tag in dict.fromkeys(run.pace_name for run in runs if run.measure == measures.RATE):
-        remedy = f"add {flag('--column', f'ROLE={tag}')}, where ROLE is one of {listing(roles)}"
+        remedy = f"add {flag('--column', f'ROLE={tag}')}, where ROLE is one of {roles}"
         doubts.append(Doubt("no_unit", name, tag, remedy, ("unit",)))
     return doubts
 

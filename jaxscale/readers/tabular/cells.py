@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from jaxscale.core.units import SECONDS_IN
+from jaxscale.readers.measures import TIME_SUFFIXES
 
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
 _SPELLED = re.compile(r"([~$+-]?)(\d(?:[\d.,']|[ ](?=\d{3}(?!\d)))*+)((?:[eE][+-]?\d+)?(?:\D.*)?)")
@@ -121,10 +121,14 @@ def clock_seconds(cell: str) -> float | None:
     if clock := _CLOCK.fullmatch(cell):
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    spans, scales = _SPAN.findall(cell.lower()), SECONDS_IN | {"m": 60}
-    if len(spans) < 2 or _SPAN.sub("", cell.lower()) or any(u not in scales for _, u in spans):
+    spans = _SPAN.findall(cell.lower())
+    if (
+        len(spans) < 2
+        or _SPAN.sub("", cell.lower())
+        or any(u not in TIME_SUFFIXES for _, u in spans)
+    ):
         return None
-    return sum(float(count) * scales[unit] for count, unit in spans)
+    return sum(float(count) * TIME_SUFFIXES[unit] for count, unit in spans)
 
 
 def quantity(cell: str) -> tuple[float, str] | None:

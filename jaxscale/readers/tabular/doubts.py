@@ -111,8 +111,7 @@ def _proven_factor(rows: RawRows, table: NamedTable) -> np.ndarray | None:
     """What makes a rate the whole job's, where another column proves it."""
     devices, rate = rows["devices"], rows["throughput"]
     counts = [np.ones(rows.length), devices, rows.replicas, rows["nodes"]]
-    by_parts = rows.replicas * rows["batch_per_device"] * rows.filled("accumulation")
-    ratio = rows.filled("global_batch", by_parts) / checks.batch_by_rate(rows)
+    ratio = rows.batch / checks.batch_by_rate(rows)
     if "tokens_per_step" in rows:
         ratio = rows["tokens_per_step"] / (rate * rows["step_time"])
     for count in counts if np.ptp(devices) else counts[:1]:

@@ -6,7 +6,7 @@ from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.formats.hugging_face import IS
 from jaxscale.readers.logs.log import NUMBER, RATE_TOLERANCE, Fact, Log, Pace, Run
-from jaxscale.readers.measures import SECONDS, TOKENS
+from jaxscale.readers.measures import SECONDS, TOKENS_PER_DEVICE
 
 
 def _tokens_a_step(log: Log) -> Fact:
@@ -33,8 +33,8 @@ def _read(log: Log) -> Run:
     by_bar = Pace(run.pace_name, run.pace, SECONDS, run.error, RATE_TOLERANCE)
     steps = next((other for other in run.others if other.series.size), by_bar)
     facts = run.facts | {"tokens_per_step": _tokens_a_step(log), "step_time": steps.series.median()}
-    measure, name = TOKENS._replace(per="device"), "its tokens a second per GPU"
-    run = Run(rates, measure, facts, others=[steps], pace_name=name, counter=run.counter)
+    name = "its tokens a second per GPU"
+    run = Run(rates, TOKENS_PER_DEVICE, facts, others=[steps], pace_name=name, counter=run.counter)
     if not (facts["tokens_per_step"] and steps.series.size):
         run.warnings.append(
             f"nothing in it checks {name}, which some versions of Axolotl give for the whole job, "

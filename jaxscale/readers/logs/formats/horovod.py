@@ -1,7 +1,7 @@
 """Horovod's synthetic benchmark."""
 
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Pace, Run, Series
-from jaxscale.readers.measures import SAMPLES
+from jaxscale.readers.measures import SAMPLES, SAMPLES_PER_DEVICE
 
 
 def _read(log: Log) -> Run:
@@ -15,9 +15,9 @@ def _read(log: Log) -> Run:
     if total := log.number(rf"Total img/sec on \d{{1,7}} \w{{1,9}}\(s\): ({NUMBER})"):
         if steps.size > 2:
             facts["spread"] = Fact(float(steps.values.std())) / float(steps.values.mean())
-        others = [Pace("its steps", steps, SAMPLES._replace(per="device"))]
+        others = [Pace("its steps", steps, SAMPLES_PER_DEVICE)]
         return Run(Series.single(total), SAMPLES, facts, warm_up=0, others=others)
-    return Run(steps, SAMPLES._replace(per="device"), facts, warm_up=0)
+    return Run(steps, SAMPLES_PER_DEVICE, facts, warm_up=0)
 
 
 FORMAT = Format("Horovod", (" img/sec ",), _read, r"Model: ", framework="horovod")

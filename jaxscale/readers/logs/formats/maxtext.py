@@ -13,7 +13,7 @@ from jaxscale.readers.logs.log import (
 )
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
-from jaxscale.readers.measures import SECONDS, TOKENS
+from jaxscale.readers.measures import SECONDS, TOKENS_PER_DEVICE
 
 _STEP = r"completed step: (?P<step>\d{1,12}+), seconds: "
 _START_UP = 2  # the first step compiles, and the second reads many times too fast
@@ -103,7 +103,7 @@ def _read(log: Log) -> Run:
     facts = _facts(settings, settings.number("Num_devices") or _devices_by_weights(log))
     facts |= log.peak_memory("allocated", rf"Total memory size: (?P<value>{NUMBER}) GB", 2**30)
     facts["step_time"] = times.where(times.steps >= _START_UP).median()
-    pace, measure = (rates, TOKENS._replace(per="device")) if rates.size else (times, SECONDS)
+    pace, measure = (rates, TOKENS_PER_DEVICE) if rates.size else (times, SECONDS)
     # A resumed run starts up too. An excerpt of a few lines is taken for steady steps.
     warm_up = _START_UP if pace.size > _START_UP + 1 else 0
     return Run(pace, measure, facts, warm_up, first_step=_START_UP, counter=pace)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run
-from jaxscale.readers.measures import SAMPLES, TOKENS
+from jaxscale.readers.measures import SAMPLES_PER_DEVICE, TOKENS_PER_DEVICE
 
 _STEP = (
     rf"batch_cost: ({NUMBER})[^\n]{{0,150}}? ips: ({NUMBER}) ([a-z]{{1,12}})/s"
@@ -26,12 +26,12 @@ def _read(log: Log) -> Run:
         "data_time": waits.where(np.isin(waits.lines, pace.lines)).median(),
     }
     if steps and steps[0][3] in ("tokens", "words"):
-        return Run(pace, TOKENS._replace(per="device"), facts)
+        return Run(pace, TOKENS_PER_DEVICE, facts)
     batch = pace._replace(values=times.values * pace.values).median().by("ips times batch_cost")
     if batch.value < 1e9 and abs(batch.value - round(batch.value)) < 0.02 * batch.value:
         facts["batch_per_device"] = batch.map(round)
         facts["accumulation"] = Fact(1, how="the log does not say")
-    return Run(pace, SAMPLES._replace(per="device"), facts)
+    return Run(pace, SAMPLES_PER_DEVICE, facts)
 
 
 FORMAT = Format("PaddleClas", ("batch_cost: ",), _read, framework="paddle")

@@ -1,7 +1,7 @@
 """TensorFlow's tf_cnn_benchmarks."""
 
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Format, Log, Run, Series
-from jaxscale.readers.measures import SAMPLES
+from jaxscale.readers.measures import SAMPLES, SAMPLES_PER_DEVICE
 
 
 def _read(log: Log) -> Run:
@@ -21,7 +21,7 @@ def _read(log: Log) -> Run:
     run = Run(Series.single(latest), SAMPLES, facts, warm_up=0)
     mode = log.words(r"Variables: {1,9}(\w{1,30})")
     if mode.value == "horovod":
-        run.measure = SAMPLES._replace(per="device")
+        run.measure = SAMPLES_PER_DEVICE
     elif not mode or "/job:" in log.text:
         run.warnings = [
             "has no `total images/sec` line, and its step lines count only one process."

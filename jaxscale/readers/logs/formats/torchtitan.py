@@ -6,7 +6,7 @@ import re
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Facts, Format, Log, Run
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
-from jaxscale.readers.measures import TOKENS
+from jaxscale.readers.measures import TOKENS_PER_DEVICE
 
 _STEP = r"step:(?<!validate step:) {0,9}+(?P<step>\d{1,12}+) [^\n]{0,400}? [tw]ps: "
 _MESH = r"Building (?:\d-D )?device mesh with "
@@ -102,8 +102,8 @@ def _read(log: Log) -> Run:
         "model": settings.phrase(r"Model (\S{1,40} \S{1,40}) size: "),
         "mfu": log.series(rf"mfu: (?P<value>{NUMBER})%").median() / 100,
     }
-    measure = TOKENS._replace(per="device")
-    return Run(pace, measure, facts, first_step=2, pace_name="tps", counter=pace)  # step 1 compiles
+    # Step 1 compiles.
+    return Run(pace, TOKENS_PER_DEVICE, facts, first_step=2, pace_name="tps", counter=pace)
 
 
 FORMAT = Format(

@@ -3,7 +3,7 @@
 from jaxscale.readers.logs import progress
 from jaxscale.readers.logs.log import NUMBER, Format, Log, Run
 from jaxscale.readers.logs.settings import Settings
-from jaxscale.readers.measures import TOKENS
+from jaxscale.readers.measures import TOKENS_PER_DEVICE
 
 _STEP = r"Step (?P<step>\d{1,12}+) ++\| [^\n]{0,600}?tokens_per_second(?:_per_gpu)?:"
 
@@ -28,7 +28,7 @@ def _read(log: Log) -> Run:
     # The rate counts only tokens that are trained on, so no batch turns it into a step time.
     timer = log.series(rf"time_per_step_s:(?P<value>{NUMBER})").median()
     facts["step_time"] = timer or by_bar.others[0].series.median() or bar.pace.median()
-    return Run(rates, TOKENS._replace(per="device"), facts, counter=rates)
+    return Run(rates, TOKENS_PER_DEVICE, facts, counter=rates)
 
 
 FORMAT = Format(
