@@ -70,7 +70,7 @@ def flag(name: str, value: object) -> str:
     return f"{name} {shlex.quote(str(value))}"
 
 
-def choose_one(problem: str, values: Iterable[object], name: str = "--column") -> InputError:
-    """The error for a choice that is the user's, with a line for each value of the flag."""
-    options = listing((flag(name, value) for value in values), joint="\n  ")
+def choose_one(problem: str, values: Iterable[object]) -> InputError:
+    """The error for a choice that is the user's, with a line for each value of `--column`."""
+    options = listing((flag("--column", value) for value in values), joint="\n  ")
     return InputError(f"{problem} Choose one:\n  {options}")

@@ -99,7 +99,7 @@ def log_parts(
     path = Path(file.name).absolute()
     by = [name.strip() for text in request.by for name in text.split(",")]
     for number, (item, devices) in enumerate(zip(records.logged, counts, strict=True), start=1):
-        is_run, name, source = isinstance(item, Run), getattr(item, "name", ""), file.name
+        is_run, name, source = isinstance(item, Run), item.name, file.name
         if len(records.logged) > 1:
             source += ", " + (name or f"{'run' if is_run else 'sweep'} {number}")
         reading = complete(item, Origin(source, file.path, devices, request))

@@ -72,6 +72,13 @@ def _apart(one: Rate, other: Rate, ratio: float) -> bool:
     return _differ(one.value, other.value, ratio, error if other.pace.error < _ROUGH else 3 * error)
 
 
+def _is_comparable(other: Rate, stated: Rate, micro_steps: float) -> bool:
+    """Whether two rates count the same. Some counters count micro-batches, not optimiser steps."""
+    if other.unit == stated.unit and other.pace.is_counted and micro_steps > 1:
+        return _differ(other.value / micro_steps, stated.value, RATE_TOLERANCE, other.pace.error)
+    return other.unit == stated.unit
+
+
 def _others(run: Run, known: Mapping[str, Fact]) -> list[Rate]:
     paces = list(run.others)
     if run.measure.column != "step_time":
@@ -94,21 +101,9 @@ def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate 
         fallbacks = (o for o in others if o.pace.overrules <= RATE_TOLERANCE)
         return None, next((o for o in fallbacks if o.pace.error < _ROUGH), None), []
     stated = _rate(Pace(run.pace_name, run.pace, run.measure, run.error), figure, known)
-    # Some counters count micro-batches and not optimiser steps.
-    micro_steps = known["accumulation"].value
-    others = [
-        other
-        for other in others
-        if other.unit == stated.unit
-        and 0 < stated.value < math.inf
-        and not (
-            other.pace.is_counted
-            and micro_steps > 1
-            and not _differ(
-                other.value / micro_steps, stated.value, RATE_TOLERANCE, other.pace.error
-            )
-        )
-    ]
+    if not 0 < stated.value < math.inf:
+        return stated, None, []
+    others = [o for o in others if _is_comparable(o, stated, known["accumulation"].value)]
     for other in others:
         if run.error > max(_COARSE, 2 * other.pace.error):
             why = f"is rounded by up to {run.error:.0%}"

@@ -109,21 +109,21 @@ def _unnamed_metric(table: NamedTable) -> dict[int, Measure]:
             per, scale = "node" if used[1] == "node" else "device", measures.time_scale(header)
             return {index: METRIC_ROLES["run_time"]._replace(scale=scale or 3600, per=per)}
     if len(likely) == 1:
-        units = sheet.figures(likely[0])[1]
+        index = likely[0]
+        units, in_header = sheet.figures(index)[1], measures.time_scale(sheet.headers[index])
         if units is None:
             units = table.texts("unit") if "unit" in table.columns else np.array([""])
         measure = measures.stated_measure(max(units)) or caption_measure(sheet)
-        is_time = likely[0] in sheet.with_role("time")
+        is_time = index in sheet.with_role("time")
         if is_time and measure and measure.is_time:  # the header's own unit goes first
             in_caption = measures.time_scale(sheet.caption) or 1
-            scale = measures.time_scale(sheet.headers[likely[0]]) or in_caption
-            measure = measure._replace(scale=measure.scale * scale / in_caption)
-        scale = measures.time_scale(sheet.headers[likely[0]]) or 1
-        is_long = scale >= 60 or any(map(_is_long, sheet.texts(likely[0])[:50]))
+            measure = measure._replace(scale=measure.scale * (in_header or in_caption) / in_caption)
+        scale = in_header or 1
+        is_long = scale >= 60 or any(map(_is_long, sheet.texts(index)[:50]))
         if is_long and not measure:
             measure = METRIC_ROLES["run_time"]._replace(scale=scale)
         if measure and (measure.is_time or not is_time):
-            return {likely[0]: measure}
+            return {index: measure}
     raise no_metric(sheet, candidates)
 
 

@@ -167,7 +167,7 @@ def _other_collectives(table: NamedTable, request: ReadOptions) -> pd.DataFrame:
     """The rows that time another of `bench`'s collectives."""
     if "collective" not in table.columns or table.timing != "time":
         return _EMPTY.copy()
-    names = np.array(table.sheet.texts(table.columns["collective"]), object)
+    names = np.array(table.texts("collective"), object)
     if not (wanted := np.isin(names, OTHER_COLLECTIVES)).any():
         return _EMPTY.copy()
     table = table.take(wanted)
