@@ -45,9 +45,8 @@ def _is_restart(before: Series, after: Series) -> bool:
 
 def _by_restarts(log: Log, counter: Series) -> Iterator[int]:
     """Where the count of steps starts again."""
-    counter = counter.where(
-        np.append(counter.steps[1:] != counter.steps[:-1], True)[: counter.size]
-    )
+    is_last_copy = np.append(counter.steps[1:] != counter.steps[:-1], True)
+    counter = counter.where(is_last_copy[: counter.size])
     drops = np.flatnonzero(np.diff(counter.steps) < 0) + 1
     for first, drop, end in zip([0, *drops], drops, [*drops[1:], counter.size], strict=False):
         if _is_restart(counter.where(slice(first, drop)), counter.where(slice(drop, end))):

@@ -58,24 +58,20 @@ def by_clock(name: str, clock: Series, tick: float, log: Log | None = None) -> P
         return nothing
     usual = np.median(_pooled(seconds, steps, _TICKS * tick)[0].values) * steps
     slack = 2 * tick
-    keep = (seconds.values < 2 * STALL_FACTOR * usual + slack) & (
-        seconds.values > usual / 4 - slack
-    )
+    least, most = usual / 4 - slack, 2 * STALL_FACTOR * usual + slack
+    keep = (seconds.values > least) & (seconds.values < most)
     # Stamps that a collector adds to buffered output come in bursts, and time nothing.
     if seconds.values[keep].sum() <= seconds.values.sum() / 10:
         return nothing
     pace, span = _pooled(seconds.where(keep), steps[keep], _TICKS * tick)
-    return Pace(
-        name, pace, SECONDS, tick * max(1 / max(span, tick), starts / seconds.values[keep].sum())
-    )
+    error = tick * max(1 / max(span, tick), starts / seconds.values[keep].sum())
+    return Pace(name, pace, SECONDS, error)
 
 
 def time_stamps(log: Log, figures: Series) -> Series:
     """The time of day, in seconds, on each line of `figures` that has a stamp."""
-    rows = []
-    for step, line, start in zip(
-        figures.steps, figures.lines, log.offset(figures.lines), strict=True
-    ):
+    rows, starts = [], log.offset(figures.lines)
+    for step, line, start in zip(figures.steps, figures.lines, starts, strict=True):
         if stamp := _STAMP.search(log.text[start : start + 200].partition("\n")[0]):
             rows.append((to_seconds(stamp[1]) + float(stamp[2] or 0) / 1e3, step, line))
     return Series.of(rows)
@@ -90,6 +86,5 @@ def by_time_stamps(log: Log, figures: Series) -> Pace:
     stamps = time_stamps(log, figures)
     # Some writers print a fraction of a second that never changes.
     tick = 0.002 if len(set(np.round(stamps.values % 1, 3))) > 1 else 1.0
-    return by_clock(
-        "the time stamps", stamps._replace(values=np.unwrap(stamps.values, period=_DAY)), tick, log
-    )
+    clock = stamps._replace(values=np.unwrap(stamps.values, period=_DAY))
+    return by_clock("the time stamps", clock, tick, log)

@@ -141,9 +141,8 @@ def _figure(stated: Rate | None, better: Rate | None) -> tuple[Fact, Measure]:
     assert taken is not None and own is not None
     measure, steady = own.pace.measure, taken.steady
     ratio = taken.value / own.value if taken is not own else 1.0
-    value = measure.apply(own.steady.value) * (
-        1 / ratio if measure.column == "step_time" else ratio
-    )
+    factor = 1 / ratio if measure.column == "step_time" else ratio
+    value = measure.apply(own.steady.value) * factor
     how = [f"by {taken.pace.name}"] if better else []
     if steady.figures > 1:
         how.append(f"median of {steady.figures:,} steady figures, to line {steady.last_line}")
@@ -168,9 +167,8 @@ def _add_pace(known: _Known, figure: Fact, measure: Measure, place: str) -> None
     if each_step := amount_of_a_step(known, unit):
         if not (other == "step_time" and known["samples_per_step"]):
             known.drop(other)
-        known.add(
-            other, Fact((each_step / figure).value, how=f"the batch and the {measure.column}")
-        )
+        how = f"the batch and the {measure.column}"
+        known.add(other, Fact((each_step / figure).value, how=how))
     if unit and known["throughput"]:
         known["unit"] = Fact(unit)
 

@@ -36,11 +36,9 @@ class Rate(NamedTuple):
         if measure.column == "step_time":
             return f"{format_number(1 / self.value)} s a step by {self.pace.name}"
         each = f" for each {measure.per}" if measure.per else ""
-        figure = (
-            f"{format_number(measure.apply(self.steady.value))} {measure.unit or 'a second'}{each}"
-        )
+        figure = format_number(measure.apply(self.steady.value))
         step = f" ({format_number(1 / self.value)} s a step)" if self.unit == "steps/s" else ""
-        return f"{figure}{step} by {self.pace.name}"
+        return f"{figure} {measure.unit or 'a second'}{each}{step} by {self.pace.name}"
 
 
 def amount_of_a_step(known: Mapping[str, Fact], unit: str | None) -> Fact:

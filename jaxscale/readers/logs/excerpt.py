@@ -97,10 +97,9 @@ def _join(name: str, pieces: Iterable[Piece], thinned: bool) -> Log:
     numbers = sorted(lines)
     ordered = [lines[number] for number in numbers]
     starts = np.cumsum([0, *map(len, ordered)])
-    text, last = "".join(ordered), max(lines, default=0)
-    return Log(
-        name, text, starts, np.array([*numbers, last + 1]), BloomFilter(text.encode()), thinned
-    )
+    text, past_end = "".join(ordered), max(lines, default=0) + 1
+    bloom = BloomFilter(text.encode())
+    return Log(name, text, starts, np.array([*numbers, past_end]), bloom, thinned)
 
 
 def _is_marked(block: bytes, bloom: BloomFilter, format: Format) -> bool:

@@ -24,9 +24,8 @@ _COUNTERS = (
 
 def counter_rank(name: str) -> int:
     """How likely a series is to count optimiser steps. Lower is likelier."""
-    return next(
-        (n for n, spelt in enumerate(_COUNTERS) if re.fullmatch(spelt, name)), len(_COUNTERS)
-    )
+    ranks = (rank for rank, spelt in enumerate(_COUNTERS) if re.fullmatch(spelt, name))
+    return next(ranks, len(_COUNTERS))
 
 
 def _rises(series: Series) -> bool:
@@ -47,9 +46,8 @@ def by_optimiser_step(tags: Tags, own: str) -> tuple[Tags, bool]:
     renumbered = {}
     for tag, series in tags.items():
         latest = np.searchsorted(counter.steps, series.steps, side="right") - 1
-        renumbered[tag] = series._replace(
-            steps=np.where(latest < 0, np.nan, counter.values[latest])
-        )
+        steps = np.where(latest < 0, np.nan, counter.values[latest])
+        renumbered[tag] = series._replace(steps=steps)
     return renumbered, False
 
 

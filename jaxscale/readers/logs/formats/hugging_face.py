@@ -100,11 +100,9 @@ def _resumed_share(log: Log, losses: Series, last: Fact) -> float:
     `train_loss` is this attempt's total loss over all steps, so it is low by that share.
     """
     mean = log.number(rf"train_loss{IS}({NUMBER})").value
-    if (
-        losses.size < 2
-        or log.thinned
-        or not (mean < 0.9 * losses.values[1:].mean() and last.value > 0)
-    ):
+    if losses.size < 2 or log.thinned:
+        return 0.0
+    if not (mean < 0.9 * losses.values[1:].mean() and last.value > 0):
         return 0.0
     interval = np.ptp(losses.steps) / max(len(np.unique(losses.steps)) - 1, 1)
     shares = np.maximum(losses.steps - interval, 0) / last.value
@@ -163,11 +161,8 @@ def _planned(settings: Settings, runtime: Fact, pace: Fact, bars: list[progress.
         *(_saved(settings.log, key) for key in ("max_steps", "global_step")),
         *(pace.means(bar.total) for bar in bars),
     ]
-    exact = (
-        count
-        for count in counts
-        if abs((count / runtime).value - pace.value) < 0.001 + pace.value / 500
-    )
+    slack = 0.001 + pace.value / 500
+    exact = (count for count in counts if abs((count / runtime).value - pace.value) < slack)
     return next(exact, pace * runtime if pace.value >= 0.01 else counts[0])
 
 
@@ -181,9 +176,8 @@ def read(log: Log) -> Run:
     runtime = _summary(log, "train_runtime", after) or clock.map(to_seconds)
     facts, bars = _facts(log, settings), progress.bars(log, progress.TQDM, TRAINING)
     planned = _planned(settings, runtime, pace, bars)
-    bar = next(
-        (bar for bar in bars if bar.total == planned.value), progress.NO_BAR if planned else bars[0]
-    )
+    fallback = progress.NO_BAR if planned else bars[0]
+    bar = next((bar for bar in bars if bar.total == planned.value), fallback)
     if not rate:
         run = unfinished(settings, losses, bar, facts)
     else:

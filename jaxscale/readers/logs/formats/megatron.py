@@ -75,13 +75,12 @@ def _shape(settings: Settings) -> Facts:
 def core_facts(settings: Settings) -> Facts:
     """The settings of Megatron Core, which NeMo and Megatron-Bridge print by the same names."""
     facts = {column: settings.number(*names) for column, names in _NAMES.items()}
-    each_stage = (
-        settings.number("num_layers_per_virtual_pipeline_stage") * facts["pipeline_parallel"]
-    )
+    each_chunk = settings.number("num_layers_per_virtual_pipeline_stage")
+    chunks = settings.number("num_layers") / (each_chunk * facts["pipeline_parallel"])
     return {
         **facts,
         **_shape(settings),
-        "virtual_stages": facts["virtual_stages"] or settings.number("num_layers") / each_stage,
+        "virtual_stages": facts["virtual_stages"] or chunks,
         "sharding": _sharding(settings),
         "precision": settings.precision(),
         "recompute": settings.if_on("full", "checkpoint_activations")
@@ -141,9 +140,8 @@ def read(log: Log, pace: Series | None = None) -> Run:
         rf" world_size (?<!print\]   world_size )\.{{2,60}}+ ({WHOLE})"
     )
     replicas = settings.number("data-parallel size", "data-parallel-size", "data_parallel_size")
-    replica = facts["tensor_parallel"] * product(
-        facts["pipeline_parallel"], facts["context_parallel"]
-    )
+    other_degrees = product(facts["pipeline_parallel"], facts["context_parallel"])
+    replica = facts["tensor_parallel"] * other_degrees
     devices = devices or (replicas * replica).by("the parallel sizes")
     reduce = _timer(log, "all-grads-sync", "grads-reduce-scatter", "backward-params-all-reduce")
     gather = _timer(log, "params-all-gather") or Fact(0)

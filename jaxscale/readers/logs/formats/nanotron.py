@@ -55,9 +55,8 @@ def _read(log: Log) -> Run:
         del facts["devices"]
         # The rounding can hide a few devices in hundreds, but they make whole replicas.
         unit = replicas.value if replicas.value >= 1 else 1
-        count = Fact(
-            round(ratio / unit) * unit, int(rates.lines[0]), "the job's rate over one device's"
-        )
+        how = "the job's rate over one device's"
+        count = Fact(round(ratio / unit) * unit, int(rates.lines[0]), how)
         facts["devices" if 2 * _ROUNDING * ratio < unit / 2 else "likely_devices"] = count
         facts |= {"model_parallel": count / replicas}
     facts["step_time"] = times.median() / 1e3

@@ -228,9 +228,8 @@ def _report_block(document: dict[str, Any]) -> _Block:
         if halves and (time := halves[0].get("time", halves[0].get("cpu_time"))):
             figures = (result["size"], time, halves[0]["alg_bw"], halves[0]["bus_bw"])
             size, time, algbw, busbw = map(float, figures)
-            block.rows.append(
-                _Row(size, time, algbw, busbw, sum(counts) if counts else math.nan, 0)
-            )
+            wrong = sum(counts) if counts else math.nan
+            block.rows.append(_Row(size, time, algbw, busbw, wrong, 0))
     return block
 
 

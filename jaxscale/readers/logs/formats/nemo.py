@@ -58,24 +58,19 @@ def _batches_a_step(log: Log) -> Fact:
 def _groups(settings: Settings) -> Facts:
     """The degrees, by the ranks that are listed in the first rank's groups."""
     kinds = {"tensor": "tensor model", "pipeline": "pipeline model", "context": "context"}
-    groups = {
-        kind: settings.phrase(rf" has {words} parallel group ?: \[([\d, ]{{1,9000}})\]")
-        for kind, words in kinds.items()
-    }
-    return {
-        f"{kind}_parallel": ranks.means(ranks.value.count(",") + 1)
-        for kind, ranks in groups.items()
-        if ranks
-    }
+    facts = {}
+    for kind, words in kinds.items():
+        if ranks := settings.phrase(rf" has {words} parallel group ?: \[([\d, ]{{1,9000}})\]"):
+            facts[f"{kind}_parallel"] = ranks.means(ranks.value.count(",") + 1)
+    return facts
 
 
 def _read(log: Log) -> Run:
     pace, bar = _steps(log), lightning.epoch_bar(log)
     settings = Settings(log, pace if pace.size else bar.clock)
     facts = megatron.core_facts(settings) | _groups(settings)
-    facts["likely_devices"] = (settings.number("devices") * settings.number("num_nodes")).by(
-        "the settings `devices` and `num_nodes`"
-    )
+    by_nodes = settings.number("devices") * settings.number("num_nodes")
+    facts["likely_devices"] = by_nodes.by("the settings `devices` and `num_nodes`")
     # Fine-tuning sets the batches for each data set, and training's come first.
     for column, name in (("batch_per_device", "micro"), ("global_batch", "global")):
         own = log.number(rf"train_ds:\n(?:[^\n]*+\n){{0,20}}?[^\n#]*? {name}_batch_size: ({WHOLE})")

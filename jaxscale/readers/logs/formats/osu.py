@@ -32,9 +32,8 @@ def _read(log: Log) -> list[LoggedSweep]:
     found = [sweep for title, sweep in sweeps if _is_all_reduce(title) and sweep.rows]
     if sweeps and not found:
         titles = sorted({title for title, _ in sweeps})
-        cause = (
-            "has no rows" if any(map(_is_all_reduce, titles)) else "is not a blocking all-reduce"
-        )
+        is_empty = any(map(_is_all_reduce, titles))
+        cause = "has no rows" if is_empty else "is not a blocking all-reduce"
         raise InputError(
             f"{log.name}: OSU's {' and '.join(titles[:4])} test {cause}. Run osu_allreduce."
         )

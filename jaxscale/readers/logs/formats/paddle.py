@@ -14,9 +14,8 @@ _STEP = (
 
 
 def _read(log: Log) -> Run:
-    steps = [
-        m for m in log.matches(_STEP) if not re.search("(?i)eval|valid", log.before(m.start()))
-    ]
+    is_evaluation = re.compile("(?i)eval|valid").search
+    steps = [m for m in log.matches(_STEP) if not is_evaluation(log.before(m.start()))]
     pace = log.series_at([(float(m[4] or m[2]), np.nan, m.start()) for m in steps])
     times = pace._replace(values=np.array([float(match[1]) for match in steps]))
     waits = log.series(rf"reader_cost: (?P<value>{NUMBER})")
