@@ -11,11 +11,4 @@ from jaxscale.readers.entry import read, read_groups, require_devices
 from jaxscale.readers.named_columns import read_layouts, read_table
 from jaxscale.readers.typed import parse_runs
 
-__all__ = [
-    "parse_runs",
-    "read",
-    "read_groups",
-    "read_layouts",
-    "read_table",
-    "require_devices",
-]
+__all__ = ["parse_runs", "read", "read_groups", "read_layouts", "read_table", "require_devices"]

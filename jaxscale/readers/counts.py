@@ -99,9 +99,7 @@ def accelerator_in(name: str) -> str | None:
 def without_count(name: str) -> str:
     """`name` less any count in it, so that `2x RTX 3090` and `RTX 3090` compare equal."""
     name = re.sub(r"(?i)\b\d{1,5} ?[x\u00d7] (?=\D)|\b\d{1,5}[x\u00d7](?=[a-z])", "", name[:300])
-    name = re.sub(
-        rf"(?i)[ _,-]?{_OPEN}(?:{_N}[ _-]?(?:{_DEVICE}|nodes?)|{_DEVICE}[x=]?{_N})", "", name
-    )
-    return (
-        re.sub(r"(?i)(?<=[a-z\d]) ?[x\u00d7] ?\d{1,4}$|(?<=v\d[ep])-\d+", "", name).strip() or "-"
-    )
+    count = rf"{_N}[ _-]?(?:{_DEVICE}|nodes?)|{_DEVICE}[x=]?{_N}"
+    name = re.sub(rf"(?i)[ _,-]?{_OPEN}(?:{count})", "", name)
+    name = re.sub(r"(?i)(?<=[a-z\d]) ?[x\u00d7] ?\d{1,4}$|(?<=v\d[ep])-\d+", "", name)
+    return name.strip() or "-"

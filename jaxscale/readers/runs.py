@@ -167,15 +167,14 @@ def join(parts: Sequence[Part], skipped: Sequence[str]) -> Measurements:
         rows = RawRows(len(runs), runs["source"].tolist().__getitem__, columns)
         check_units(rows)
         doubts = doubts or step_doubts(rows, listing(dict.fromkeys(runs["source"]), 3))
-    warnings = [warning for result in results for warning in result.warnings]
+    of_files = [warning for result in results for warning in result.warnings]
+    warnings = [*map(sentence, doubts), *skipped, *of_files, *_different_jobs(parts)]
     return Measurements(
         runs,
         _stack([result.collectives for result in results]),
         _stack([result.ranks for result in results]),
         tuple(file for result in results for file in result.files),
-        tuple(
-            dict.fromkeys([*map(sentence, doubts), *skipped, *warnings, *_different_jobs(parts)])
-        ),
+        tuple(dict.fromkeys(warnings)),
         doubts,
         other_collectives=_stack([result.other_collectives for result in results]),
     )

@@ -20,11 +20,13 @@ _CLOCKS = ("walltime", "timestamp", "runtime", "elapsed", "elapsedtime", "relati
 _WORDS = ("model", "accelerator", "framework", "precision", "sharding", "recompute")
 
 
+def _varies(sheet: Sheet, index: int) -> bool:
+    return len(set(sheet.texts(index)) - {""}) > 1
+
+
 def _layouts(sheet: Sheet) -> list[Sheet]:
     """The rows of each device count. A sparse history states its count in some rows only."""
-    varied = [
-        sheet.texts(i) for i in sheet.with_role(*_COUNTS) if len({*sheet.texts(i)} - {""}) > 1
-    ]
+    varied = [sheet.texts(index) for index in sheet.with_role(*_COUNTS) if _varies(sheet, index)]
     keys = text_array([" ".join(counts) for counts in zip(*varied, strict=True)])
     return [sheet.take(rows) for _, rows in experiments.members(keys)] if varied else [sheet]
 
@@ -32,15 +34,14 @@ def _layouts(sheet: Sheet) -> list[Sheet]:
 def _names_runs(sheet: Sheet, index: int) -> bool:
     key = squeezed(sheet.headers[index])
     named = key in _RUN_NAMES or headers.EXPERIMENT.fullmatch(key)
-    return bool(named) and len(set(sheet.texts(index)) - {""}) > 1
+    return bool(named) and _varies(sheet, index)
 
 
 def step_column(sheet: Sheet) -> int | None:
     """The column that counts steps, if the sheet is a history of steps and not a list of runs."""
     indices = range(len(sheet.headers))
-    step = next(
-        (i for i in indices if headers.is_step(sheet.headers[i]) and sheet.is_numeric(i)), None
-    )
+    named = (index for index in indices if headers.is_step(sheet.headers[index]))
+    step = next(filter(sheet.is_numeric, named), None)
     if step is None or any(_names_runs(sheet, index) for index in indices):
         return None
     layouts = _layouts(sheet)

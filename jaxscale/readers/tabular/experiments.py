@@ -108,10 +108,8 @@ def _meanings(table: NamedTable, index: int) -> np.ndarray:
     """A column's labels, with all the spellings of one setting alike: `FSDP` is `zero3`."""
     role = next((role for role, at in table.columns.items() if at == index), "")
     codes, labels = pd.factorize(table.sheet.labels(index))
-    words = (canonical(role, label) for label in labels)
-    return text_array(
-        [label if word is None else str(word) for word, label in zip(words, labels, strict=True)]
-    )[codes]
+    words = [(canonical(role, label), label) for label in labels]
+    return text_array([label if word is None else str(word) for word, label in words])[codes]
 
 
 def check_one_job(table: NamedTable, rows: RawRows, by: Sequence[str]) -> list[str]:

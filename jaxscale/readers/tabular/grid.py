@@ -67,9 +67,12 @@ def _is_header(row: Sequence[str], above: Block | None, after_gap: bool) -> bool
     return wider and (_names_counts(filled) or bool(_wide_counts(row)))
 
 
+def _is_measure_unit(cell: str) -> bool:
+    return bool(time_scale(cell) or measure_of(cell) or per_what(cell))
+
+
 def _is_unit(cell: str) -> bool:
-    named = cell[0] in "([" or cell.lower() in ("unit", "count", "-")
-    return named or bool(time_scale(cell) or measure_of(cell) or per_what(cell))
+    return cell[0] in "([" or cell.lower() in ("unit", "count", "-") or _is_measure_unit(cell)
 
 
 def _gives_units(row: Sequence[str], above: Block | None) -> bool:
@@ -88,17 +91,14 @@ def _gives_units(row: Sequence[str], above: Block | None) -> bool:
 def _is_remark(row: Sequence[str], above: Block, after_gap: bool) -> bool:
     """Whether a row inside a table is a comment, a footnote or the next table's title."""
     first, *others = _filled(row)
-    alone = (
-        not others and not cells.is_figure(first) and (after_gap or len(row) < len(above.header))
-    )
+    apart = after_gap or len(row) < len(above.header)
+    alone = apart and not others and not cells.is_figure(first)
     return alone or (first.startswith(("#", "```")) and not _SHEET_ERROR.fullmatch(first))
 
 
 def _with_units(header: Sequence[str], units: Sequence[str]) -> list[str]:
     def matters(name: str, unit: str) -> bool:
-        timed = role_of(name) not in ("devices", "nodes") and (
-            time_scale(unit) or measure_of(unit) or per_what(unit)
-        )
+        timed = role_of(name) not in ("devices", "nodes") and _is_measure_unit(unit)
         return bool(timed or re.fullmatch(r"(?i)\W?(?:[kmg]i?b|%)\W?", unit))
 
     return [

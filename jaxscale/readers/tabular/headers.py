@@ -3,15 +3,7 @@
 import re
 from functools import lru_cache
 
-from jaxscale.core.columns import (
-    BATCH,
-    DEGREE,
-    DEVICE,
-    RUN_COLUMNS,
-    TABLE_COLUMNS,
-    TOTAL,
-    counted,
-)
+from jaxscale.core.columns import BATCH, DEGREE, DEVICE, RUN_COLUMNS, TABLE_COLUMNS, TOTAL, counted
 from jaxscale.readers.measures import measure_of, phrase
 
 _BANDWIDTH = "(?:bw|bandwidth)(?:in)?(?:[kmgt]i?b(?:it|yte)?s?(?:pers(?:ec)?|ps)?)?"

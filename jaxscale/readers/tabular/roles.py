@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxscale.core.catalogue.models import identify
-from jaxscale.core.columns import (
-    BOOLEAN_COLUMNS,
-    COLLECTIVE_COLUMNS,
-    RUN_COLUMNS,
-    TEXT_COLUMNS,
-)
+from jaxscale.core.columns import BOOLEAN_COLUMNS, COLLECTIVE_COLUMNS, RUN_COLUMNS, TEXT_COLUMNS
 from jaxscale.core.errors import InputError
 from jaxscale.core.units import listing
 from jaxscale.readers import measures
@@ -100,10 +95,9 @@ def chosen_measure(header: str, role: str, caption: Measure | None = None) -> Me
         return stated or caption or measures.RATE._replace(per=measures.per_what(header))
     wanted = METRIC_ROLES[role]
     if wanted.is_time:
-        same = stated and stated.is_time and stated.unit == wanted.unit
-        return (
-            stated if stated and same else wanted._replace(scale=measures.time_scale(header) or 1)
-        )
+        if stated and stated.is_time and stated.unit == wanted.unit:
+            return stated
+        return wanted._replace(scale=measures.time_scale(header) or 1)
     if stated is None or stated.is_time or stated.column != wanted.column or wanted.scale != 1:
         return wanted._replace(per=wanted.per or measures.per_what(header))
     return stated._replace(unit=wanted.unit or stated.unit, per=wanted.per or stated.per)
