@@ -122,11 +122,8 @@ def clock_seconds(cell: str) -> float | None:
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     spans = _SPAN.findall(cell.lower())
-    if (
-        len(spans) < 2
-        or _SPAN.sub("", cell.lower())
-        or any(u not in TIME_SUFFIXES for _, u in spans)
-    ):
+    are_times = len(spans) > 1 and all(unit in TIME_SUFFIXES for _, unit in spans)
+    if not are_times or _SPAN.sub("", cell.lower()):
         return None
     return sum(float(count) * TIME_SUFFIXES[unit] for count, unit in spans)
 
