@@ -22,7 +22,6 @@ from jaxscale.readers.logs.log import (
     Run,
     Series,
 )
-from jaxscale.readers.logs.objects import keyed
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
 from jaxscale.readers.measures import SAMPLES, SECONDS
@@ -87,7 +86,7 @@ def _evaluations(log: Log, first_step: float, summary_line: int | None) -> float
     """The seconds of evaluation inside the runtime. Each node prints the same ones."""
     seconds: dict[tuple[str, float], float] = {}
     for key in {match[0] for match in log.matches(r"eval_\w{0,80}?runtime")}:
-        found = keyed(log, key, _position(log))
+        found = log.keyed(key, _position(log))
         found = found.where(found.lines <= (summary_line or 0))
         if _position(log) == "step":  # the saved state also holds those from before a resume
             found = found.where((found.steps > first_step) | (first_step == 0))
@@ -101,11 +100,9 @@ def _resumed_share(log: Log, losses: Series, last: Fact) -> float:
     `train_loss` is this attempt's total loss over all steps, so it is low by that share.
     """
     mean = log.number(rf"train_loss{IS}({NUMBER})").value
-    if (
-        losses.size < 2
-        or log.thinned
-        or not (mean < 0.9 * losses.values[1:].mean() and last.value > 0)
-    ):
+    if losses.size < 2 or log.thinned:
+        return 0.0
+    if not (mean < 0.9 * losses.values[1:].mean() and last.value > 0):
         return 0.0
     interval = np.ptp(losses.steps) / max(len(np.unique(losses.steps)) - 1, 1)
     shares = np.maximum(losses.steps - interval, 0) / last.value
@@ -121,7 +118,7 @@ def _recount(
 ) -> None:
     """Check the summary by the runtime less evaluations, over the steps that really ran."""
     log, runtime = settings.log, run.facts["runtime"]
-    ends = keyed(log, "train_runtime", "epoch")
+    ends = log.keyed("train_runtime", "epoch")
     epoch, counted = ends._replace(values=ends.steps).last(), _saved(log, "global_step")
     # An epoch is printed to two places or more, and its last batch may be short.
     each_epoch = epoch_steps(settings, run.facts)
@@ -164,17 +161,14 @@ def _planned(settings: Settings, runtime: Fact, pace: Fact, bars: list[progress.
         *(_saved(settings.log, key) for key in ("max_steps", "global_step")),
         *(pace.means(bar.total) for bar in bars),
     ]
-    exact = (
-        count
-        for count in counts
-        if abs((count / runtime).value - pace.value) < 0.001 + pace.value / 500
-    )
+    slack = 0.001 + pace.value / 500
+    exact = (count for count in counts if abs((count / runtime).value - pace.value) < slack)
     return next(exact, pace * runtime if pace.value >= 0.01 else counts[0])
 
 
 def read(log: Log) -> Run:
     """The Trainer's run, which frameworks that are built on it add to."""
-    losses = keyed(log, "loss", _position(log))
+    losses = log.keyed("loss", _position(log))
     after = int(losses.lines[0]) if losses.size else 0
     rate, pace = (_summary(log, f"train_{unit}_per_second", after) for unit in ("samples", "steps"))
     settings = Settings(log, losses if losses.size else Series.single(rate))
@@ -182,9 +176,8 @@ def read(log: Log) -> Run:
     runtime = _summary(log, "train_runtime", after) or clock.map(to_seconds)
     facts, bars = _facts(log, settings), progress.bars(log, progress.TQDM, TRAINING)
     planned = _planned(settings, runtime, pace, bars)
-    bar = next(
-        (bar for bar in bars if bar.total == planned.value), progress.NO_BAR if planned else bars[0]
-    )
+    fallback = progress.NO_BAR if planned else bars[0]
+    bar = next((bar for bar in bars if bar.total == planned.value), fallback)
     if not rate:
         run = unfinished(settings, losses, bar, facts)
     else:
