@@ -5,7 +5,7 @@
 NUTS samples each regime's exact posterior, drift and Student's t included, where the fit's chains
 hold each run's weight at its value at the mode. Both take the regimes' probabilities from Laplace's
 approximation, which this therefore does not check. The figures are 100 ln(short / reference) of
-the predicted throughput, at twice and eight times the largest of a published series' last cut.
+the law's own throughput, at twice and eight times the largest of a published series' last cut.
 """
 
 import argparse
@@ -86,11 +86,11 @@ def compare(series: Series) -> pd.DataFrame:
     layouts = request(
         Trend(fit, series.runs), devices=fit.runs.devices.max() * np.array([2, 8])
     ).layout
-    luck = fit.noise * inference.run_noise()
+    luck, law_alone = fit.noise * inference.run_noise(), fit.draws._replace(continuation=None)
     long = [fit.over_draws(layouts, inference.with_run_noise(one, luck)).total for one in sets]
     ours, theirs = (
         np.quantile(times, [0.5, 0.95, 0.05], axis=1).T
-        for times in (fit.over_draws(layouts).total, np.hstack(long))
+        for times in (fit.over_draws(layouts, law_alone).total, np.hstack(long))
     )
     table = pd.DataFrame(100 * np.log(theirs / ours), columns=["median", "low", "high"])
     return table.assign(series=series.name, distance=[2, 8], accepted=accepted)

@@ -258,3 +258,11 @@ def test_a_pattern_reads_any_log(columns):
 def test_a_bad_pattern_is_explained(pattern, message, write):
     with pytest.raises(InputError, match=message):
         read(write("speed 5\n"), pattern=pattern)
+
+
+@pytest.mark.parametrize("other", ["epoch_time", "tokens_per_second"])
+def test_a_pattern_with_two_paces_is_refused(tmp_path, other):
+    (tmp_path / "out.log").write_text("rate 120 x=35.5\n")
+    pattern = rf"rate (?P<samples_per_second>\d+) x=(?P<{other}>[\d.]+)"
+    with pytest.raises(InputError, match="each hold a pace"):
+        read(tmp_path / "out.log", pattern=pattern)

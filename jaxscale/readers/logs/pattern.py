@@ -41,7 +41,17 @@ def compile_pattern(pattern: str) -> tuple[re.Pattern[str], str]:
             f"step_time or step_time_ms. Others may be step, unit, {listing(_FACTS)}. "
             f"For example: {_EXAMPLE}"
         )
-    return compiled, min(paces, key=lambda group: _measure(group).column == "step_time")
+    pace, *others = sorted(paces, key=lambda group: _measure(group).column == "step_time")
+    if others and not (len(others) == 1 and _is_step_time(others[0]) and not _is_step_time(pace)):
+        raise InputError(
+            f"--pattern: the groups {listing(paces)} each hold a pace. Keep one, or a rate and "
+            "step_time."
+        )
+    return compiled, pace
+
+
+def _is_step_time(group: str) -> bool:
+    return _measure(group).column == "step_time" and _measure(group).is_time
 
 
 def _measure(group: str) -> measures.Measure:
@@ -67,7 +77,7 @@ def _run(name: str, pace: str, found: list[tuple[int, dict[str, str]]]) -> Run:
     tags = {group: _series(name, group, found) for group in found[0][1] if group != "unit"}
     facts = stated_facts(tags, _FACTS)
     for group in tags:
-        if group != pace and role_of(group) == "metric" and _measure(group).is_time:
+        if group != pace and role_of(group) == "metric":
             facts["step_time"] = tags[group].median() * _measure(group).scale
     units = {groups.get("unit") or "" for _, groups in found if groups[pace]}
     measure = measures.refine(_measure(pace), min(units, default="")) if len(units) < 2 else None
