@@ -1,6 +1,5 @@
 """`jaxscale bench`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,13 +69,20 @@ def command(
         rows = document["collectives"] or [document["compute"] or {}]
         output.emit(document, layout, as_json=as_json, as_csv=as_csv, rows=rows, out=out)
 
-    keywords = flags.keywords(context, "min_bandwidth")
+    def keep(result: "BenchResult", done: int, total: int) -> None:
+        """Store each size as it is measured: a launcher may kill this process without notice."""
+        if result.leader:
+            so_far[:] = [result]
+            update_bar(done, total)
+            if out is not None and (out.is_file() or not out.exists()):
+                result.save(out)
+
     with hosts.job(emulate):
         from jaxscale.measure.collectives import bench
 
         try:
-            with output.progress("Measuring") as update:
-                result = bench(**keywords, progress=_keeper(so_far, out, update))
+            with output.progress("Measuring") as update_bar:
+                result = bench(**flags.keywords(context, "min_bandwidth"), progress=keep)
         except JaxscaleError:
             for partial in so_far:
                 show(partial)
@@ -92,21 +98,6 @@ def _check_flags(collective: str, min_bandwidth: str | None) -> None:
         units.parse_bandwidth(min_bandwidth, "--min-bandwidth")
         if not {"all", "all_reduce"} & set(collective.replace("-", "_").split(",")):
             raise InputError("--min-bandwidth judges the all-reduce. Add it to --collective.")
-
-
-def _keeper(
-    so_far: list["BenchResult"], out: Path | None, update: Callable[[int, int], None]
-) -> Callable[["BenchResult", int, int], None]:
-    """Store each size as it is measured: a launcher may kill this process without notice."""
-
-    def keep(result: "BenchResult", done: int, total: int) -> None:
-        if result.leader:
-            so_far[:] = [result]
-            update(done, total)
-            if out is not None and (out.is_file() or not out.exists()):
-                result.save(out)
-
-    return keep
 
 
 def _conclude(result: "BenchResult", plot: Path | None, min_bandwidth: str | None) -> None:

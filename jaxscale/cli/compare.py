@@ -6,18 +6,16 @@ from typing import Annotated
 import typer
 
 from jaxscale.cli import output
+from jaxscale.cli.flags import Text, option
 
 
 def command(
     a: Annotated[Path, typer.Argument(metavar="A", help="The fit or benchmark from before.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="The fit or benchmark from after.")],
     devices: Annotated[
-        str | None,
-        typer.Option(metavar="N,N", help="Compare throughput here. Default: where both ran."),
+        Text, option("N,N", "Compare throughput here. Default: where both ran.")
     ] = None,
-    tolerance: Annotated[
-        str, typer.Option(metavar="SHARE", help="A change of up to this does not count.")
-    ] = "0.02",
+    tolerance: Annotated[str, option("SHARE", "A change of up to this does not count.")] = "0.02",
     fail_on_regression: Annotated[
         bool,
         typer.Option("--fail-on-regression", help="Exit 1 if B is slower beyond the uncertainty."),

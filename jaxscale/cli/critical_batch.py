@@ -54,10 +54,10 @@ def _each_document(fits: dict[str, Any], by: str, predict: str | None) -> dict[s
     for name, result in fits.items():
         if isinstance(result, InputError):
             errors[name] = str(result)
+            output.warn(f"{name}: {result}")
         else:
             results[name] = result.to_dict(predict)
-        for message in [errors[name]] if name in errors else results[name]["warnings"]:
-            output.warn(f"{name}: {message}")
+            output.warn(*(f"{name}: {warning}" for warning in results[name]["warnings"]))
     if not results:
         raise InputError(f"--by: no value of {by!r} could be fitted. Mend the runs named above.")
     header = storage.header("jaxscale.critical_batches")

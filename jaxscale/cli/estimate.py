@@ -37,8 +37,7 @@ def command(
     **columns: Any,
 ) -> None:
     """Estimate a job before any run: with --model, step time and memory of any layout."""
-
-    output.check_paths([layouts] if layouts else [], [plot])
+    output.check_paths([layouts], [plot])
 
     from jaxscale.planning import estimate
     from jaxscale.report.terminal.estimate import layout

@@ -22,10 +22,7 @@ _DESCRIBING = (
 @flags.with_columns(*_DESCRIBING, *flags.JOB)
 def command(
     context: typer.Context,
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="FILE...", help="Logs, tables or folders; - for standard input."),
-    ] = None,
+    files: Annotated[list[str] | None, reading.FILES] = None,
     run: Annotated[
         list[str] | None, option("N=FIGURE", "A run in place of a file: 4=0.5s/it or 8=1531.9.")
     ] = None,
@@ -78,18 +75,17 @@ def command(
         "global_batch_tokens": columns["global_batch_tokens"],
     }
     layout = {"devices": predict and units.parse_wholes(predict, "--predict"), **batches}
-    choices = (devices, pattern, column, where, table)
+
+    from jaxscale import readers
     from jaxscale.readers.keywords import for_reading
 
     given = {"measured_on": measured_on, **batches, **columns}
-    sizes = for_reading(given)
+    choices = {"devices": devices, "pattern": pattern, "column": column, "where": where}
+    how: dict[str, Any] = {**choices, "table": table, **for_reading(given)}
     if by is not None:
-        groups = reading.read_file_groups(files or [], *choices, by, **sizes)
-        _fit_groups(groups, given, layout, as_json, as_csv)
+        _fit_groups(readers.read_groups(files or [], by, **how), given, layout, as_json, as_csv)
         return
-    from jaxscale import readers
-
-    read = readers.parse_runs(run) if run else reading.read_files(files or [], *choices, **sizes)
+    read = readers.parse_runs(run) if run else readers.read(files or [], **how)
     output.check_paths([file["path"] for file in read.files if files], [out, plot, report])
     if least and not len(read.collectives):
         raise InputError("--min-bandwidth judges all-reduce logs, and none was given. Add one.")

@@ -84,7 +84,6 @@ def config_file(model: str | None) -> list[Path]:
     return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (a name may be too long)
 
 
-def inputs(fit: Path | None, offers: Path | None, critical_batch: str | None) -> list[str | Path]:
-    """The files that a command reads. A critical batch is one only if it is not a number."""
-    stored = critical_batch if critical_batch and Path(critical_batch).exists() else None
-    return [path for path in (fit, offers, stored) if path is not None]
+def files_among(*values: str | None) -> list[str]:
+    """Those of `values` that name a file, where a flag takes a number or a file."""
+    return [value for value in values if value and Path(value).exists()]

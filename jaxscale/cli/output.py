@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 def _chart_path(path: Path | None) -> Path | None:
-    return path if path is None or charts.check_path(path) else None
+    if path is not None:
+        charts.check_path(path)
+    return path
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
@@ -56,14 +58,17 @@ def fail(message: object) -> None:
     sys.stderr.write(f"error: {printable(message)}\n")
 
 
-def check_paths(inputs: Sequence[str | Path] = (), outputs: Sequence[Path | None] = ()) -> None:
-    """Refuse missing inputs and unusable outputs, before the slow imports."""
-    for path in inputs:
+def check_paths(
+    inputs: Sequence[str | Path | None] = (), outputs: Sequence[Path | None] = ()
+) -> None:
+    """Refuse missing inputs and unusable outputs, before the slow imports. None is not given."""
+    sources = [path for path in inputs if path is not None]
+    for path in sources:
         if str(path) != "-" and not Path(path).exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
     named = [path for path in outputs if path is not None]
     for index, path in enumerate(named):
-        storage.check_output(path, inputs)
+        storage.check_output(path, sources)
         if path.resolve() in [other.resolve() for other in named[:index]]:
             raise InputError(f"{path}: is named for two outputs. Give each its own name.")
 

@@ -61,7 +61,7 @@ def command(
     Any layout flag holds that choice. --framework searches only what it can run, and prints its
     flags.
     """
-    inputs = [*flags.inputs(fit, offers, critical_batch), *flags.config_file(columns["model"])]
+    inputs = [fit, offers, *flags.files_among(critical_batch), *flags.config_file(columns["model"])]
     output.check_paths(inputs, [out, plot, report])
     output.check_format(as_json, as_csv)
 

@@ -63,7 +63,7 @@ def command(
     **columns: Any,
 ) -> None:
     """Predict throughput, time to train and cost from a saved fit, with what-ifs."""
-    output.check_paths([*flags.inputs(fit, offers, critical_batch), *filter(None, [layouts])])
+    output.check_paths([fit, offers, *flags.files_among(critical_batch), layouts])
 
     from jaxscale.analysis import load
     from jaxscale.planning import forecast, what_if

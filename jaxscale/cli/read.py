@@ -4,20 +4,19 @@ from typing import Annotated
 
 import typer
 
-from jaxscale.cli import output, reading
+from jaxscale.cli import flags, output, reading
+from jaxscale.cli.flags import Text, option
 
 
 def command(
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="FILE...", help="Logs, tables or folders; - for standard input."),
-    ],
+    context: typer.Context,
+    files: Annotated[list[str], reading.FILES],
     devices: reading.Devices = None,
     devices_per_node: Annotated[
-        str | None, typer.Option(metavar="N", help="For files that count nodes and not devices.")
+        Text, option("N", "For files that count nodes and not devices.")
     ] = None,
     model_parallel: Annotated[
-        str | None, typer.Option(metavar="N", help="Devices in one replica, where not stated.")
+        Text, option("N", "Devices in one replica, where not stated.")
     ] = None,
     pattern: reading.Pattern = None,
     column: reading.Column = None,
@@ -30,20 +29,11 @@ def command(
 ) -> None:
     """Show what is understood from logs and tables, and from which line."""
     output.check_paths(files, [out])
+    from jaxscale.readers import read
     from jaxscale.readers.stored import to_document
     from jaxscale.report.terminal.read import layout
 
-    measurements = reading.read_files(
-        files,
-        devices,
-        pattern,
-        column,
-        where,
-        table,
-        by,
-        devices_per_node=devices_per_node,
-        model_parallel=model_parallel,
-    )
+    measurements = read(files, **flags.keywords(context, "files"))
     output.check_paths([file["path"] for file in measurements.files], [out])
     document = to_document(measurements)
     output.warn(*measurements.warnings)

@@ -1,75 +1,23 @@
 """The options that choose what is read, shared by the commands that take logs and tables."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from jaxscale.core.errors import InputError
-    from jaxscale.core.tables import Measurements
+from jaxscale.cli.flags import Text, option
 
-Devices = Annotated[
-    str | None,
-    typer.Option(metavar="N,...", help="Device count of each file, where the files do not say."),
-]
-Pattern = Annotated[
-    str | None,
-    typer.Option(
-        metavar="REGEX",
-        help="Read any other log: a regular expression with a named group such as "
-        "(?P<samples_per_second>...) or (?P<step_time_ms>...).",
-    ),
-]
-Column = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[ROLE=]NAME",
-        help="The column that holds the measurement, or a role such as devices. Repeatable.",
-    ),
-]
+_PATTERN = (
+    "Read any other log: a regular expression with a named group such as "
+    "(?P<samples_per_second>...) or (?P<step_time_ms>...)."
+)
+_COLUMN = "The column that holds the measurement, or a role such as devices. Repeatable."
+
+FILES = typer.Argument(metavar="FILE...", help="Logs, tables or folders; - for standard input.")
+Devices = Annotated[Text, option("N,...", "Device count of each file, where the files do not say.")]
+Pattern = Annotated[Text, option("REGEX", _PATTERN)]
+Column = Annotated[list[str] | None, option("[ROLE=]NAME", _COLUMN)]
 Where = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN=VALUE", help="Keep only the rows with this value. Repeatable."),
+    list[str] | None, option("COLUMN=VALUE", "Keep only the rows with this value. Repeatable.")
 ]
-Table = Annotated[
-    str | None, typer.Option(metavar="N", help="Which of a file's tables to read, from 1.")
-]
-By = Annotated[
-    str | None, typer.Option(metavar="COLUMN,...", help="Columns that tell separate jobs apart.")
-]
-
-
-def read_files(
-    paths: Sequence[str | Path],
-    devices: str | None,
-    pattern: str | None,
-    column: list[str] | None,
-    where: list[str] | None,
-    table: str | None,
-    by: str | None = None,
-    **layout: Any,
-) -> "Measurements":
-    """Read `paths` as the options ask. `layout` is `devices_per_node` and `model_parallel`."""
-    from jaxscale.readers import read
-
-    choices: dict[str, Any] = {"devices": devices, "pattern": pattern, "table": table}
-    return read(paths, **choices, column=column, where=where, by=by, **layout)
-
-
-def read_file_groups(
-    paths: Sequence[str | Path],
-    devices: str | None,
-    pattern: str | None,
-    column: list[str] | None,
-    where: list[str] | None,
-    table: str | None,
-    by: str,
-    **layout: Any,
-) -> "dict[str, Measurements | InputError]":
-    """As `read_files`, but each group apart, so that a bad one does not lose the others."""
-    from jaxscale.readers import read_groups
-
-    choices = {"devices": devices, "pattern": pattern, "column": column, "where": where}
-    return read_groups(paths, by, **choices, table=table, **layout)
+Table = Annotated[Text, option("N", "Which of a file's tables to read, from 1.")]
+By = Annotated[Text, option("COLUMN,...", "Columns that tell separate jobs apart.")]

@@ -1,6 +1,5 @@
 """`jaxscale schedule`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Context
@@ -54,10 +53,7 @@ def command(
     as_csv: output.Csv = False,
 ) -> None:
     """Scale a learning rate to a new global batch, and warm it up."""
-    stored = [
-        name for name in (critical_batch, critical_batch_tokens) if name and Path(name).exists()
-    ]
-    output.check_paths(stored, [plot])
+    output.check_paths(flags.files_among(critical_batch, critical_batch_tokens), [plot])
 
     from jaxscale.learning import scale_schedule
     from jaxscale.report.terminal.schedule import layout, lines_to_paste
