@@ -11,7 +11,7 @@ from jaxscale.core.units import (
     plural,
     significant,
 )
-from jaxscale.report.text import Cells, Document, percent
+from jaxscale.report.text import Cells, Document, listed, percent
 
 _LEAST_SHARE = 0.015
 _NOISE = 1.03  # a lucky run may pass a ceiling by this much
@@ -178,7 +178,7 @@ def closing_notes(document: Document) -> list[tuple[str, str]]:
         "Other reading": document["other_reading"] and document["other_reading"]["message"],
         "Self-check": self_check(document),
         "Measure next": document["next_run"] and document["next_run"]["message"],
-        "Assumed": document["assumptions"] and "; ".join(document["assumptions"]) + ".",
+        "Assumed": document["assumptions"] and listed(document["assumptions"]),
     }
     return [(label, text) for label, text in notes.items() if text]
 

@@ -1,6 +1,6 @@
 """A plan's document in words and rows, shared by the terminal and the page."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jaxscale.core.units import (
@@ -10,14 +10,11 @@ from jaxscale.core.units import (
     format_duration,
     format_gib,
     format_number,
-    known_digits,
-    parse_duration,
     plural,
 )
 from jaxscale.planning import words
 from jaxscale.report.abridge import shortened
-from jaxscale.report.fit_text import Cells, Document
-from jaxscale.report.text import percent
+from jaxscale.report.text import Cells, Document, as_cells, percent, span, time_span, with_ends
 
 _UPGRADES = {
     "inter_node_bandwidth": "10% more bandwidth between nodes",
@@ -46,27 +43,8 @@ def money(document: Document) -> Callable[[float], str]:
 
 def cost_span(document: Document, choice: Document) -> str:
     """A choice's cost, with the currency once, and its interval."""
-    value, low, high = (choice["cost"][key] for key in ("value", "low", "high"))
+    value, low, high = with_ends(choice, "cost")
     return f"{money(document)(value)} ({words.money(low, None)} to {words.money(high, None)})"
-
-
-def span(row: Document, name: str, show: Callable[[float], str] = format_number) -> str:
-    """The Estimate called `name`, or that column and its two ends. A time has one unit.
-
-    >>> span({"time": 3e5, "time_low": 1e5, "time_high": 4e5}, "time", format_duration)
-    '3.5 days (1.2 to 4.6)'
-    """
-    if isinstance(row[name], Mapping):
-        value, low, high = (row[name][key] for key in ("value", "low", "high"))
-    else:
-        value, low, high = (row[name + end] for end in ("", "_low", "_high"))
-    if show is format_duration:
-        name = show(value).split()[1]
-        figures = known_digits(
-            *(x / parse_duration("1" + name, "unit") for x in (value, low, high))
-        )
-        return "{} {unit} ({} to {})".format(*map(format_number, figures), unit=name)
-    return "{} ({} to {})".format(*map(show, known_digits(value, low, high)))
 
 
 def verdict(document: Document) -> str:
@@ -112,7 +90,7 @@ def _transformer_facts(document: Document) -> list[tuple[str, str]]:
     best, (row,) = document["best"], document["predictions"]
     tokens = format_count(best["global_batch"] * best["sequence_length"])
     batch = f"{best['global_batch']:,} sequences of {best['sequence_length']:,} ({tokens} tokens)"
-    step = f"{span(row, 'step_time', format_duration)} for {batch}, in {best['precision']}"
+    step = f"{time_span(row, 'step_time')} for {batch}, in {best['precision']}"
     if row["mfu"] is not None:
         step += f"; MFU {row['mfu']:.0%}"
     low, high = (format_number(row[f"memory_{end}"] / 2**30) for end in ("low", "high"))
@@ -139,19 +117,17 @@ def _scaling_facts(document: Document) -> list[tuple[str, str]]:
 def facts(document: Document) -> list[tuple[str, str]]:
     """The pick's figures, each with a label."""
     best, request, schedule = document["best"], document["request"], document["schedule"]
-    sure, amount = f"; {percent(request['confidence'])} sure of ", money(document)
+    sure = f"; {percent(request['confidence'])} sure of "
     node = f"{best['price_per_hour']:g} {request['currency'] or ''}".strip()
     node += f" an hour for a node of {best['devices_per_node']}"
     if best["devices"] < best["nodes"] * best["devices_per_node"]:
         node += f", of which the pick uses {best['devices'] / best['nodes']:g}"
-    time = span(best, "time", format_duration) + sure + format_duration(best["time_at_confidence"])
+    time = time_span(best) + sure + format_duration(best["time_at_confidence"])
+    cost = cost_span(document, best) + sure + money(document)(best["cost_at_confidence"])
     pairs = [
         ("Work", work(request)),
         ("Time", time),
-        (
-            "Cost",
-            f"{cost_span(document, best)}{sure}{amount(best['cost_at_confidence'])}, at {node}",
-        ),
+        ("Cost", f"{cost}, at {node}"),
         *(_transformer_facts(document) if document["predictions"] else _scaling_facts(document)),
     ]
     if document["bandwidth_needed"]:
@@ -172,25 +148,26 @@ def _batch(choice: Document) -> str:
     return f"{choice['batch_per_device']:g} x {choice['accumulation']:g}"
 
 
+def _option(document: Document, choice: Document, by: str) -> dict[str, str]:
+    confidence = percent(document["request"]["confidence"])
+    cells = {by: shortened(choice[by] or choice["offer"], 30)}
+    if by == "accelerator":
+        cells["from"] = shortened(words.seller(choice), 22)
+    cells["devices"] = f"{choice['devices']:,}"
+    if by == "offer" and not document["predictions"]:
+        cells |= {"nodes": f"{choice['nodes']:,}", "batch": _batch(choice)}
+    return cells | {
+        "time": format_duration(choice["time"]["value"]),
+        "cost": words.money(choice["cost"]["value"], None),
+        f"time at {confidence}": format_duration(choice["time_at_confidence"]),
+        f"cost at {confidence}": words.money(choice["cost_at_confidence"], None),
+        "chance": f"{choice['chance']:.0%}",
+    }
+
+
 def option_rows(document: Document, options: Sequence[Document], by: str = "offer") -> Cells:
     """Headers and cells for some choices, named `by` their offer or their accelerator."""
-    confidence = percent(document["request"]["confidence"])
-    columns: dict[str, Callable[[Document], str]] = {
-        by: lambda one: shortened(one[by] or one["offer"], 30)
-    }
-    columns["devices"] = lambda one: f"{one['devices']:,}"
-    if by == "accelerator":
-        columns = {by: columns[by], "from": lambda one: shortened(words.seller(one), 22), **columns}
-    elif not document["predictions"]:
-        columns |= {"nodes": lambda one: f"{one['nodes']:,}", "batch": _batch}
-    columns |= {
-        "time": lambda one: format_duration(one["time"]["value"]),
-        "cost": lambda one: words.money(one["cost"]["value"], None),
-        f"time at {confidence}": lambda one: format_duration(one["time_at_confidence"]),
-        f"cost at {confidence}": lambda one: words.money(one["cost_at_confidence"], None),
-        "chance": lambda one: f"{one['chance']:.0%}",
-    }
-    return list(columns), [[cell(one) for cell in columns.values()] for one in options]
+    return as_cells([_option(document, choice, by) for choice in options])
 
 
 def ranking(document: Document) -> str:
@@ -234,19 +211,11 @@ def sensitivity_rows(document: Document) -> Cells:
     """Headers and cells for what each upgrade does."""
     rows = []
     for one in document["sensitivities"]:
-        value, low, high = (one["change"][key] for key in ("value", "low", "high"))
+        value, low, high = with_ends(one, "change")
         figures = ["under 0.05%", "", ""]
         if abs(value) >= 5e-4:
             share = f"{value:+z.1%} ({low:+z.1%} to {high:+z.1%})"
-            time, cost = (
-                _signed(one["time"], format_duration),
-                _signed(one["cost"], money(document)),
-            )
-            figures = [share, time, cost]
+            time = _signed(one["time"], format_duration)
+            figures = [share, time, _signed(one["cost"], money(document))]
         rows.append([_UPGRADES[one["factor"]], *figures])
     return ["upgrade, at the same price", "change (90% interval)", "time", "cost"], rows
-
-
-def assumed(notes: Sequence[str]) -> str:
-    """Assumptions as one paragraph."""
-    return "; ".join(notes) + "."

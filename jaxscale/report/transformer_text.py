@@ -3,15 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxscale.core.units import (
-    format_count,
-    format_duration,
-    format_gib,
-    format_number,
-    known_digits,
-    plural,
-)
-from jaxscale.report.fit_text import Cells, Document, throughputs
+from jaxscale.core.units import format_count, format_duration, format_gib, plural
+from jaxscale.report.fit_text import throughputs
+from jaxscale.report.text import Cells, Document, listed, span
 
 # The parts of a step, as the reader would group them.
 TIME_GROUPS = {
@@ -45,11 +39,6 @@ def grouped_seconds(breakdown: Document) -> dict[str, float]:
     return {name: sum(seconds[part] for part in parts) for name, parts in TIME_GROUPS.items()}
 
 
-def model_name(row: Document) -> str:
-    """The model's name, or else its size."""
-    return row["model"] or format_count(row["params"])
-
-
 def spread(row: Document) -> str:
     """A layout in the short form that people use: `TP8 PP4 zero1`."""
     parts = [f"{short}{row[name]:g}" for name, short in _DEGREES.items() if row[name] > 1]
@@ -62,7 +51,7 @@ def spread(row: Document) -> str:
 
 
 _SETTINGS: dict[str, Callable[[Document], str]] = {
-    "model": model_name,
+    "model": lambda row: row["model"] or format_count(row["params"]),
     "hardware": lambda row: row["accelerator"] or "an unknown accelerator",
     "sequence": lambda row: f"{row['sequence_length']:,.0f} tokens",
     "precision": lambda row: row["precision"],
@@ -92,12 +81,6 @@ def _cells(rows: Sequence[Document], figures: Mapping[str, Callable[[Document], 
     return list(known), [list(row) for row in zip(*known.values(), strict=True)]
 
 
-def _span(row: Document, key: str, unit: float) -> str:
-    figures = known_digits(*(row[key + end] / unit for end in ("", "_low", "_high")))
-    middle, low, high = map(format_number, figures)
-    return f"{middle} ({low} to {high})"
-
-
 def _chance(probability: float) -> str:
     return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
 
@@ -105,10 +88,10 @@ def _chance(probability: float) -> str:
 def prediction_cells(rows: Sequence[Document]) -> Cells:
     """Step time and memory, each with its interval."""
     figures: dict[str, Callable[[Document], Any]] = {
-        "step time, s": lambda row: _span(row, "step_time", 1),
+        "step time, s": lambda row: span(row, "step_time"),
         rows[0]["unit"]: lambda row: throughputs(row)[0],
         "MFU": lambda row: row["mfu"] and f"{row['mfu']:.0%}",
-        "memory, GiB": lambda row: _span(row, "memory", 2**30),
+        "memory, GiB": lambda row: span(row, "memory", unit=2**30),
         "fits": lambda row: _chance(row["fits"]),
     }
     return _cells(rows, figures)
@@ -143,13 +126,10 @@ def where_it_goes(document: Document) -> list[tuple[str, str]]:
     where = plural(row["devices"], "device")
     if "layout" in _differing(rows):
         where += f" with {spread(row)}"
+    peak = f"{format_gib(row['memory'])} {row['memory_kind']} on the fullest device"
     return [
         ("Time", f"On {where}: {times}."),
-        (
-            "Memory",
-            f"{format_gib(row['memory'])} {row['memory_kind']} on the fullest device, of "
-            f"{format_gib(row['device_memory'])}: {held}.",
-        ),
+        ("Memory", f"{peak}, of {format_gib(row['device_memory'])}: {held}."),
     ]
 
 
@@ -161,4 +141,4 @@ def what_is_known(section: Document) -> list[tuple[str, str]]:
         "Partly known": [topic for topic, share in shares.items() if _TOUCHED <= share < _PINNED],
         "Still the prior": [topic for topic, share in shares.items() if share < _TOUCHED],
     }
-    return [(label, "; ".join(topics) + ".") for label, topics in groups.items() if topics]
+    return [(label, listed(topics)) for label, topics in groups.items() if topics]

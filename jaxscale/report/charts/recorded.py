@@ -7,6 +7,7 @@ from jaxscale.core.units import format_duration, plural
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
 from jaxscale.report.fit_text import latest_first, lost_time
+from jaxscale.report.text import time_unit
 
 _MOST_RANKS = 16
 _PARTS = {
@@ -31,7 +32,7 @@ def ranks(document: Document, ax: Axes) -> None:
     """Each rank's step in the largest recorded run: data, compute, waiting and communication."""
     run = document["diagnosis"]["runs"][0]
     shown = _shown(run)
-    scale, unit = style.time_unit(run["step_time"])
+    scale, unit = time_unit(run["step_time"])
     times = {key: np.nan_to_num(column(shown, key)).clip(0) / scale for key in _PARTS}
     parts = [(*_PARTS[key], time) for key, time in times.items() if time.any()]
     rest = column(shown, "step_time") / scale - sum(times.values())
@@ -53,7 +54,7 @@ def causes(document: Document, ax: Axes) -> None:
     run = document["diagnosis"]["runs"][0]
     lost = {name: cause["time"] for name, cause in lost_time(run).items()}
     times = {"ideal compute": run["ideal_step_time"], **lost}
-    scale, unit = style.time_unit(run["step_time"])
+    scale, unit = time_unit(run["step_time"])
     colours = [style.BLUE] + [style.RED] * len(lost)
     bars = ax.barh(range(len(times)), [t / scale for t in times.values()], 0.72, color=colours)
     ax.bar_label(bars, [f"{time / run['step_time']:.0%}" for time in times.values()], padding=3)

@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from jaxscale.core.units import format_duration
 from jaxscale.report.abridge import shortened
-from jaxscale.report.text import Document
+from jaxscale.report.text import Document, time_unit
 
 Which = Literal["x", "y"]
 
@@ -145,12 +144,6 @@ def fit_and_band(
         if part.any():
             ax.fill_between(x, low, high, where=part.tolist(), color=colour, alpha=0.2, linewidth=0)
             ax.plot(x, np.where(part, middle, np.nan), dashes, color=colour, label=label, zorder=3)
-
-
-def time_unit(seconds: float) -> tuple[float, str]:
-    """The size and name of the unit that suits `seconds`."""
-    name = format_duration(seconds).split()[1]
-    return {"days": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6}[name], name
 
 
 def stacked_bars(

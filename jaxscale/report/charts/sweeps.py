@@ -10,19 +10,14 @@ from jaxscale.report.abridge import thinned
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
 
-_LOOKS = list(
-    zip(
-        [style.BLUE, style.ORANGE, style.GREEN, style.RED, style.PINK, style.SKY],
-        "os^Dv<",
-        strict=True,
-    )
-)
+_COLOURS = style.BLUE, style.ORANGE, style.GREEN, style.RED, style.PINK, style.SKY
+_LOOKS = list(zip(_COLOURS, "os^Dv<", strict=True))  # each line's colour and marker
 _KINDS = "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"
 
 
-def _section(document: Document) -> Document | None:
+def _section(document: Document) -> Document:
     """The fitted all-reduce: a fit holds it under a key, and a benchmark at its top."""
-    return document.get("collective_model", document)
+    return document.get("collective_model", document) or {}
 
 
 def _rows_of(document: Document, collective: str = "all_reduce") -> list[Document]:
@@ -41,11 +36,6 @@ def _layout_name(row: Document) -> str:
     return f"{plural(row['devices'], 'device')}, {plural(row['nodes'], 'node')}"
 
 
-def _size_axis(ax: Axes, sizes: Sequence[np.ndarray]) -> None:
-    """The x axis of message sizes."""
-    style.log_axis(ax, "x", *sizes, show=format_bytes)
-
-
 def _bandwidth_axis(ax: Axes, rates: Sequence[np.ndarray]) -> str:
     """A y axis from zero in the unit that suits `rates`. Returns its name."""
     top = np.nanmax(np.hstack(rates))
@@ -60,14 +50,14 @@ def _bandwidth_axis(ax: Axes, rates: Sequence[np.ndarray]) -> str:
 
 def _title(document: Document, text: str) -> str:
     """`text`, with a caution if the devices were emulated."""
-    return f"{text} (emulated on a CPU)" if (_section(document) or {}).get("emulated") else text
+    return f"{text} (emulated on a CPU)" if _section(document).get("emulated") else text
 
 
 def _by_layout(
     document: Document, ax: Axes, figure: Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 ) -> list[np.ndarray]:
     """Points and a fitted line a layout, of `figure(sizes, times, devices)`. Returns the values."""
-    rows, fitted = _rows_of(document), (_section(document) or {}).get("layouts", [])
+    rows, fitted = _rows_of(document), _section(document).get("layouts", [])
     placed = [row for row in rows if row.get("nodes")]
     layouts = fitted or list({(row["devices"], row["nodes"]): row for row in placed}.values())
     sizes, shown = [], []
@@ -82,13 +72,13 @@ def _by_layout(
             sizes.append(np.array(layout["curve"]["size_bytes"]))
             shown.append(figure(sizes[-1], np.array(layout["curve"]["time"]), devices))
             ax.plot(sizes[-1], shown[-1], color=colour, linewidth=1.2)
-    _size_axis(ax, sizes)
+    style.log_axis(ax, "x", *sizes, show=format_bytes)
     return shown
 
 
 def _size_label(document: Document) -> str:
     """The x axis's name, which says if layouts were left out."""
-    count = len((_section(document) or {}).get("layouts", []))
+    count = len(_section(document).get("layouts", []))
     shown = f" ({len(_LOOKS)} of {count} layouts)" if count > len(_LOOKS) else ""
     return f"message size{shown}"
 
@@ -130,7 +120,7 @@ def other_collectives(document: Document, ax: Axes) -> None:
             rates.append(column(rows, "bus_bandwidth"))
             name = kind.replace("_", "-")
             ax.plot(sizes[-1], rates[-1], marker + ":", color=colour, ms=3.5, label=name)
-    _size_axis(ax, sizes)
+    style.log_axis(ax, "x", *sizes, show=format_bytes)
     label = f"message size, on {_layout_name(largest)}"
     title = _title(document, "Collectives")
     style.titles(ax, title, label, _bandwidth_axis(ax, rates))

@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 from jaxscale import __version__
 from jaxscale.core import storage
 from jaxscale.report.page import fit, others, plan
-from jaxscale.report.page.blocks import Document, Page
-from jaxscale.report.text import printable
+from jaxscale.report.page.blocks import Page, some
+from jaxscale.report.text import Document, printable
 
 # A page holds at most this many characters of any one text, so that it stays under 2 MB.
 _LONGEST_TEXT = 4000
@@ -44,7 +44,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["prose"] = _prose
+_TEMPLATES.filters.update(prose=_prose, some=some)
 
 
 def _page(document: Document) -> Page:

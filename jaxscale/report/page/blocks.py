@@ -1,4 +1,7 @@
-"""What a page is made of. The templates escape every string but the charts."""
+"""What a page is made of.
+
+The templates escape every string but the charts, and show only `some` of a long list of notes.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -122,7 +122,7 @@ def evidence(document: Document, assumptions: list[str]) -> list[Section]:
         advice = "Training runs on two or more device counts, one of them across nodes."
     return [
         blocks.findings(document),
-        Section("Assumptions", "" if assumed else "None.", notes=blocks.some(assumed), main=True),
+        Section("Assumptions", "" if assumed else "None.", notes=assumed, main=True),
         Section("The next run to make", advice, main=True),
         Section("The rows used", tables=rows.tables(document)),
     ]
@@ -135,10 +135,10 @@ def estimate_page(document: Document) -> Page:
     facts, charts = transformer_text.where_it_goes(document), blocks.charts(document)
     sections = [
         Section("Figures", charts=charts, facts=facts, tables=[table], main=True),
-        Section("Assumptions", notes=blocks.some(document["assumptions"]), main=True),
+        Section("Assumptions", notes=document["assumptions"], main=True),
     ]
     answer = [f"Nothing here is measured: {transformer_text.shared_settings(rows)}."]
-    return Page("Estimate", answer, blocks.some(document["warnings"]), sections)
+    return Page("Estimate", answer, document["warnings"], sections)
 
 
 def page(document: Document) -> Page:
@@ -149,4 +149,4 @@ def page(document: Document) -> Page:
         figures(document),
         *evidence(document, document["assumptions"]),
     ]
-    return Page("Scaling report", _answer(document), blocks.some(document["warnings"]), sections)
+    return Page("Scaling report", _answer(document), document["warnings"], sections)

@@ -10,7 +10,7 @@ from jaxscale.report.page.blocks import Document, Page, Section
 
 def _charted(document: Document, title: str, answer: list[str], *more: Section) -> Page:
     sections = [Section("", charts=blocks.charts(document), main=True), *more]
-    return Page(title, answer, blocks.some(document["warnings"]), sections)
+    return Page(title, answer, document["warnings"], sections)
 
 
 def bench(document: Document) -> Page:
@@ -45,4 +45,4 @@ def comparison(document: Document) -> Page:
     table = blocks.table(*comparison_text.cells(document), left=1)
     key, sides = comparison_text.key(document), comparison_text.sides(document)
     section = Section("", key, facts=sides, tables=[table], main=True)
-    return Page("Comparison", [document["verdict"]], blocks.some(document["warnings"]), [section])
+    return Page("Comparison", [document["verdict"]], document["warnings"], [section])

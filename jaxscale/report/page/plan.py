@@ -6,12 +6,12 @@ from jaxscale.report import plan_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.page import blocks, fit
 from jaxscale.report.page.blocks import Document, Page, Section, Slider
-from jaxscale.report.text import percent
+from jaxscale.report.text import as_cells, percent, time_span
 
 
 def _answer(document: Document) -> list[str]:
     best, request = document["best"], document["request"]
-    time, cost = plan_text.span(best, "time", format_duration), plan_text.cost_span(document, best)
+    time, cost = time_span(best), plan_text.cost_span(document, best)
     budget = plan_text.money(document)(best["cost_at_confidence"])
     if not request["currency"]:
         budget += " in the currency of the price"
@@ -34,7 +34,7 @@ def _stop(document: Document, choice: Document) -> dict[str, str]:
         "deadline": f"Within {format_duration(choice['time_at_confidence'])}",
         "layout": mark + words.layout_in_words(choice),
         "hardware": hardware,
-        "time": plan_text.span(choice, "time", format_duration),
+        "time": time_span(choice),
         "cost": plan_text.cost_span(document, choice),
     }
 
@@ -58,24 +58,22 @@ def _by_accelerator(document: Document) -> list[Section]:
     if len(choices := document["by_accelerator"]) < 2:
         return []
     rows = [
-        [
-            one["accelerator"] or one["offer"],
-            plan_text.cost_span(document, one),
-            plan_text.span(one, "time", format_duration),
-            f"{one['devices']:,}",
-            words.seller(one),
-            "yes" if one["feasible"] else "no",
-        ]
+        {
+            "accelerator": one["accelerator"] or one["offer"],
+            "cost": plan_text.cost_span(document, one),
+            "time": time_span(one),
+            "devices": f"{one['devices']:,}",
+            "from": words.seller(one),
+            "within the limits": "yes" if one["feasible"] else "no",
+        }
         for one in choices
     ]
-    headers = ["accelerator", "cost", "time", "devices", "from", "within the limits"]
+    table = blocks.table(*as_cells(rows), left=1)
     text = (
         "The best first. They are ranked by what holds at the confidence, so hardware that little "
         "is known about pays for its wider range."
     )
-    return [
-        Section("The best plan on each accelerator", text, tables=[blocks.table(headers, rows, 1)])
-    ]
+    return [Section("The best plan on each accelerator", text, tables=[table])]
 
 
 def _alternatives(document: Document) -> Section:
@@ -94,19 +92,16 @@ def _alternatives(document: Document) -> Section:
 
 
 def _of_a_transformer(document: Document, charts: list[str]) -> list[Section]:
-    best, sections = document["best"], []
-    parts = transformer_text.where_it_goes(document)
-    sections.append(Section("Where time and memory go", charts=charts, facts=parts, main=True))
-    sections.append(Section("Assumptions", notes=blocks.some(document["assumptions"]), main=True))
-    if document["trials"]:
-        text = "Each is a few minutes. `jaxscale fit` reads their logs, and the plan then narrows."
-        sections.append(
-            Section("Short runs to settle it", text, facts=plan_text.trial_rows(document))
-        )
-    return [
-        *sections,
-        Section("For whoever launches it", f"{plan_text.launch_title(best)}.", code=best["launch"]),
+    best, parts = document["best"], transformer_text.where_it_goes(document)
+    sections = [
+        Section("Where time and memory go", charts=charts, facts=parts, main=True),
+        Section("Assumptions", notes=document["assumptions"], main=True),
     ]
+    if runs := plan_text.trial_rows(document):
+        text = "Each is a few minutes. `jaxscale fit` reads their logs, and the plan then narrows."
+        sections.append(Section("Short runs to settle it", text, facts=runs))
+    title = plan_text.launch_title(best)
+    return [*sections, Section("For whoever launches it", f"{title}.", code=best["launch"])]
 
 
 def _of_a_measured_job(document: Document) -> list[Section]:
@@ -127,11 +122,9 @@ def _of_a_measured_job(document: Document) -> list[Section]:
 def page(document: Document) -> Page:
     """The pick and its alternatives, then what they rest on."""
     model, charts = document["request"]["model"], blocks.charts(document)
-    warnings = (
-        document["warnings"]
-        if document["measured"]
-        else [plan_text.basis(document), *document["warnings"]]
-    )
+    warnings = document["warnings"]
+    if not document["measured"]:
+        warnings = [plan_text.basis(document), *warnings]
     sections = [
         Section("The pick", facts=plan_text.facts(document), main=True),
         *_deadlines(document),
@@ -141,8 +134,6 @@ def page(document: Document) -> Page:
         *(_of_a_transformer(document, charts[2:]) if model else _of_a_measured_job(document)),
     ]
     if document["excluded"]:
-        sections.append(
-            Section("Offers left out", notes=blocks.some(words.left_out(document["excluded"])))
-        )
+        sections.append(Section("Offers left out", notes=words.left_out(document["excluded"])))
     title = f"Training plan for {model}" if model else "Training plan"
-    return Page(title, _answer(document), blocks.some(warnings), sections)
+    return Page(title, _answer(document), warnings, sections)

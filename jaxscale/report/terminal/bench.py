@@ -1,18 +1,15 @@
 """What `jaxscale bench` prints."""
 
-from collections.abc import Iterator, Mapping
 from itertools import groupby
-from typing import Any
-
-from rich.console import RenderableType
 
 from jaxscale.core.units import format_bandwidth, format_duration, plural
 from jaxscale.fitting.allreduce.words import compute_rows
 from jaxscale.report.terminal import collectives
-from jaxscale.report.terminal.parts import labelled, line, table
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
+from jaxscale.report.text import Document, as_cells
 
 
-def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """A table for each collective and layout, then the fitted model and the findings."""
     kind = "emulated on a CPU" if document["emulated"] else document["device_kind"]
     if compute := document["compute"]:
@@ -25,9 +22,7 @@ def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
     for (name, devices, nodes), rows in sweeps:
         where = f"{plural(devices, 'device')} ({kind}), {plural(nodes, 'node')}"
         yield line(f"{name}: {where}, {document['dtype']}, {document['backend']}", "bold")
-        yield table(
-            ["bytes", "time", "algorithm bandwidth", "bus bandwidth", "wrong"], map(_cells, rows)
-        )
+        yield table(*as_cells([_cells(row) for row in rows]))
         yield line()
     if document["layouts"]:
         yield from collectives.layout(document)
@@ -38,11 +33,11 @@ def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
         yield labelled((found["code"], found["message"]) for found in document["findings"])
 
 
-def _cells(row: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{row['size_bytes']:,}",
-        format_duration(row["time"]),
-        format_bandwidth(row["algorithm_bandwidth"]),
-        format_bandwidth(row["bus_bandwidth"]),
-        f"{row['wrong']:,}",
-    ]
+def _cells(row: Document) -> dict[str, str]:
+    return {
+        "bytes": f"{row['size_bytes']:,}",
+        "time": format_duration(row["time"]),
+        "algorithm bandwidth": format_bandwidth(row["algorithm_bandwidth"]),
+        "bus bandwidth": format_bandwidth(row["bus_bandwidth"]),
+        "wrong": f"{row['wrong']:,}",
+    }

@@ -1,15 +1,11 @@
 """Two fits side by side, for the terminal."""
 
-from collections.abc import Iterator
-
-from rich.console import RenderableType
-
 from jaxscale.report import comparison_text
-from jaxscale.report.terminal.parts import labelled, line, table
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
 from jaxscale.report.text import Document
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """The verdict, what A and B are, and each difference."""
     yield line(document["verdict"], "bold")
     yield line()

@@ -1,26 +1,21 @@
 """A critical batch and the trade between steps and samples, for the terminal."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from rich.console import RenderableType
-
 from jaxscale.core.evidence import describe
-from jaxscale.core.units import format_count, format_number, plural
-from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.text import percent
+from jaxscale.core.units import format_count, format_number, plural, significant
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
+from jaxscale.report.text import Document, percent
 
 
 def _rounded(value: float) -> str:
     """No more digits than a fit to a few noisy runs can support."""
-    return format_number(float(f"{value:.3g}"))
+    return format_number(significant(value, 3))
 
 
 def _count(value: float) -> str:
     return format_count(value) if value >= 1e6 else _rounded(value)
 
 
-def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """The law's parameters, then what each batch costs."""
     runs = document["runs"]
     smallest, largest = (format_number(runs[i]["global_batch"]) for i in (0, -1))
@@ -43,7 +38,7 @@ def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
     )
 
 
-def _row(row: Mapping[str, Any], runs: list[Mapping[str, Any]]) -> list[str]:
+def _row(row: Document, runs: list[Document]) -> list[str]:
     measured = runs[0]["global_batch"] <= row["global_batch"] <= runs[-1]["global_batch"]
     return [
         format_number(row["global_batch"]),
@@ -55,7 +50,7 @@ def _row(row: Mapping[str, Any], runs: list[Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def layout_by(document: Mapping[str, Any]) -> Iterator[RenderableType]:
+def layout_by(document: Document) -> Renderables:
     """Each workload in turn."""
     for index, (name, result) in enumerate(document["results"].items()):
         yield line(("\n" if index else "") + f"{document['by']}: {name}", "bold underline")

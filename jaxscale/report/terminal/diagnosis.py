@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from rich.console import RenderableType
-
 from jaxscale.core.units import format_duration, format_number, plural
 from jaxscale.report.fit_text import latest_first, lost_time
-from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.terminal.parts import Renderables, line, table
 from jaxscale.report.text import Document
 
 BAR_WIDTH = 20
@@ -19,7 +17,7 @@ RANK_TIMES = {
 }
 
 
-def layout(diagnosis: Document) -> Iterator[RenderableType]:
+def layout(diagnosis: Document) -> Renderables:
     """The main run's gap to ideal scaling, and its ranks."""
     if not diagnosis["runs"]:
         return
@@ -52,7 +50,7 @@ def _cause_rows(run: Document) -> Iterator[list[str]]:
         yield row(name, cause["time"], f"{cause['speedup']:.2f}x")
 
 
-def _ranks(run: Document) -> Iterator[RenderableType]:
+def _ranks(run: Document) -> Renderables:
     ranks = latest_first(run)
     rows = [
         [

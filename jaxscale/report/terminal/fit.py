@@ -1,27 +1,18 @@
 """A fit on one screen: the verdict, the two figures, measured against fitted, the predictions."""
 
-from collections.abc import Iterator, Sequence
 from operator import itemgetter
-
-from rich.console import RenderableType
-from rich.table import Table
 
 from jaxscale.core.units import format_bandwidth
 from jaxscale.report import fit_text, transformer_text
 from jaxscale.report.abridge import thinned
 from jaxscale.report.terminal import collectives, diagnosis, transformer
-from jaxscale.report.terminal.parts import labelled, line, table
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
 from jaxscale.report.text import Document, percent, without_interval
 
 _MOST_ROWS = 7
 
 
-def predictions_table(rows: Sequence[Document], level: float = 0.9) -> Table:
-    """Predictions, each with its unit and its global batch."""
-    return table(*fit_text.prediction_cells(rows, level))
-
-
-def _training(document: Document) -> Iterator[RenderableType]:
+def _training(document: Document) -> Renderables:
     # Where ranks were recorded, their measured split follows, and is better than the model's.
     recorded = document["diagnosis"] and document["diagnosis"]["runs"][0]["ideal_step_time"]
     yield labelled(fit_text.figures(document, with_step=not recorded and not document["doubts"]))
@@ -35,10 +26,10 @@ def _training(document: Document) -> Iterator[RenderableType]:
         yield line(f"The table sums up {total:,} runs; --json lists them all.", "dim")
     yield line()
     if not transformer_text.breakdowns(document):
-        yield from (predictions_table(document["predictions"]), line())
+        yield from (table(*fit_text.prediction_cells(document["predictions"])), line())
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """The output of `jaxscale fit`."""
     section = document["transformer"] if transformer_text.breakdowns(document) else None
     yield line(document["verdict"], "bold")
@@ -71,7 +62,7 @@ def _slowdown(fit: Document) -> str:
     return ""
 
 
-def summary_layout(document: Document) -> Iterator[RenderableType]:
+def summary_layout(document: Document) -> Renderables:
     """The output of `jaxscale fit --by`: which groups get slower, then a line for each group."""
     falls = {name: _slowdown(fit) for name, fit in document["fits"].items()}
     slower = [(name, fall) for name, fall in falls.items() if fall]

@@ -1,11 +1,9 @@
 """The terminal layout of the catalogue."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from rich.console import RenderableType
-
-from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.terminal.parts import Renderables, line, table
 from jaxscale.report.text import Document
 
 # Each figure's heading, and how it is written.
@@ -46,7 +44,7 @@ def _cell(entry: Document, key: str) -> str:
     return _FIGURES[key][1](entry[key]) + (" *" if source["second_hand"] else "  ")
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """Accelerators, their links, then cloud nodes."""
     for kind, names, keys in _TABLES:
         if entries := document[kind]:
@@ -61,7 +59,7 @@ def layout(document: Document) -> Iterator[RenderableType]:
     )
 
 
-def layout_with_sources(document: Document) -> Iterator[RenderableType]:
+def layout_with_sources(document: Document) -> Renderables:
     """Each figure with its source and date."""
     for entry in [*document["accelerators"], *document["nodes"]]:
         yield line(entry["name"], "bold")

@@ -1,12 +1,8 @@
 """The terminal layout of the built-in models."""
 
-from collections.abc import Iterator
-
-from rich.console import RenderableType
-
 from jaxscale.core.units import format_count
-from jaxscale.report.terminal.parts import line, table
-from jaxscale.report.text import Document
+from jaxscale.report.terminal.parts import Renderables, line, table
+from jaxscale.report.text import Document, as_cells
 
 
 def _cells(model: Document) -> dict[str, object]:
@@ -24,10 +20,9 @@ def _cells(model: Document) -> dict[str, object]:
     }
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """A row for each model."""
-    rows = [_cells(model) for model in document["models"]]
-    yield table(list(rows[0]), [list(row.values()) for row in rows], left=1)
+    yield table(*as_cells([_cells(model) for model in document["models"]]), left=1)
     yield line()
     yield line(
         "Active parameters are those that one token meets. --json gives each whole shape. For any "

@@ -1,11 +1,15 @@
 """Building blocks for terminal layouts. Text given to them is never read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from jaxscale.report.text import printable
+
+# What a layout yields: paragraphs and tables, to be printed one below the other.
+Renderables = Iterator[RenderableType]
 
 
 def line(text: object = "", style: str = "") -> Text:

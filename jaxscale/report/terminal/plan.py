@@ -1,14 +1,12 @@
 """The terminal layout of a plan."""
 
-from collections.abc import Iterator
-
 from rich.console import RenderableType
 
 from jaxscale.planning import words
 from jaxscale.report import plan_text, transformer_text
-from jaxscale.report.plan_text import Document
-from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.text import printable
+from jaxscale.report.abridge import thinned
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
+from jaxscale.report.text import Document, listed, printable
 
 _FRONTIER_ROWS, _ACCELERATOR_ROWS, _LEFT_OUT = 7, 8, 5
 
@@ -16,15 +14,15 @@ _FRONTIER_ROWS, _ACCELERATOR_ROWS, _LEFT_OUT = 7, 8, 5
 def _frontier(document: Document) -> RenderableType:
     """An even spread of the frontier, with the pick marked."""
     options, last = document["frontier"], len(document["frontier"]) - 1
-    spread = {round(last * place / (_FRONTIER_ROWS - 1)) for place in range(_FRONTIER_ROWS)}
+    spread = thinned(range(len(options)), _FRONTIER_ROWS)
     pick = options.index(document["best"])
-    shown = sorted(spread | {max(pick - 1, 0), pick, min(pick + 1, last)})
+    shown = sorted({*spread, max(pick - 1, 0), pick, min(pick + 1, last)})
     headers, rows = plan_text.option_rows(document, [options[index] for index in shown])
     marks = ["pick" if index == pick else "" for index in shown]
     return table([*headers, ""], [[*row, mark] for row, mark in zip(rows, marks, strict=True)], 1)
 
 
-def _alternatives(document: Document) -> Iterator[RenderableType]:
+def _alternatives(document: Document) -> Renderables:
     ranking, kinds = plan_text.ranking(document), document["by_accelerator"]
     if document["predictions"] and len(kinds) > 1:
         yield line(f"\nThe best on each accelerator, {ranking}", "bold")
@@ -39,7 +37,7 @@ def _alternatives(document: Document) -> Iterator[RenderableType]:
         yield _frontier(document)
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """The pick, the alternatives, what to upgrade, and what to measure."""
     yield line(plan_text.verdict(document), "bold")
     facts = plan_text.facts(document)
@@ -60,7 +58,7 @@ def layout(document: Document) -> Iterator[RenderableType]:
         yield labelled(plan_text.trial_rows(document))
     notes = [("Left out", text) for text in words.left_out(document["excluded"])[-_LEFT_OUT:]]
     if document["assumptions"]:
-        notes.insert(0, ("Assumed", plan_text.assumed(document["assumptions"])))
+        notes.insert(0, ("Assumed", listed(document["assumptions"])))
     if notes:
         yield line()
         yield labelled(notes)

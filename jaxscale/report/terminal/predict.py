@@ -1,15 +1,13 @@
 """The terminal layout of predictions from a saved fit."""
 
-from collections.abc import Iterator
-
 from rich.console import RenderableType
 
-from jaxscale.core.units import format_duration, format_number, plural, significant
-from jaxscale.report.plan_text import Document, assumed, bandwidth_advice, remedy_rows, span, work
+from jaxscale.core.units import format_number, plural, significant
+from jaxscale.report.fit_text import prediction_cells
+from jaxscale.report.plan_text import bandwidth_advice, remedy_rows, work
 from jaxscale.report.terminal import transformer
-from jaxscale.report.terminal.fit import predictions_table
-from jaxscale.report.terminal.parts import labelled, line, table
-from jaxscale.report.text import percent
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
+from jaxscale.report.text import Document, as_cells, listed, percent, span, time_span
 
 
 def _times(multiple: float) -> str:
@@ -24,7 +22,7 @@ def _cells(row: Document, level: str, counts_failures: bool) -> dict[str, str]:
     if "time" in row:
         if row["steps"] is not None:
             cells["steps"] = format_number(row["steps"])
-        cells[f"time ({level} interval)"] = span(row, "time", format_duration)
+        cells[f"time ({level} interval)"] = time_span(row)
         if counts_failures:
             cells["goodput"] = f"{row['goodput']:.1%}"
         cells["device-hours"] = format_number(significant(row["device_hours"], 3))
@@ -41,7 +39,7 @@ def _speedups(rows: list[Document]) -> RenderableType:
     return table(["devices", "in throughput", "to the target"], cells)
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """Throughput, then time and cost, then the assumptions."""
     rows, request = document["predictions"], document["request"]
     if document["what_if"]:
@@ -50,7 +48,7 @@ def layout(document: Document) -> Iterator[RenderableType]:
     if document["breakdown"]:
         yield from transformer.predictions(document, request["level"])
     else:
-        yield predictions_table(rows, request["level"])
+        yield table(*prediction_cells(rows, request["level"]))
     if "time" in rows[0]:
         price = request["price_per_hour"]
         rent = f" and {price:g} a node-hour" if price else ""
@@ -59,7 +57,7 @@ def layout(document: Document) -> Iterator[RenderableType]:
     if len(cells[0]) > 1:
         if "time" not in rows[0]:
             yield line()
-        yield table(list(cells[0]), [list(row.values()) for row in cells])
+        yield table(*as_cells(cells))
     if "speedup" in rows[0]:
         yield line("\nSpeedup over the smallest run", "bold")
         yield _speedups(rows)
@@ -75,6 +73,6 @@ def layout(document: Document) -> Iterator[RenderableType]:
         yield labelled(remedy_rows(document))
     if document["assumptions"]:
         yield line()
-        yield labelled([("Assumed", assumed(document["assumptions"]))])
+        yield labelled([("Assumed", listed(document["assumptions"]))])
     if "time" not in rows[0]:
         yield line("\n--samples or --tokens adds the time to train.")

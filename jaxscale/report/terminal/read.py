@@ -1,6 +1,6 @@
 """The terminal layout of `jaxscale read`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -12,7 +12,7 @@ from jaxscale.core.units import (
     format_duration,
     format_number,
 )
-from jaxscale.report.terminal.parts import line, table
+from jaxscale.report.terminal.parts import Renderables, line, table
 from jaxscale.report.text import Document, percent
 
 _MOST_ROWS = 40
@@ -49,7 +49,7 @@ def _show(name: str, value: Any) -> str:
     return _SHOW.get(name, format_number)(value)
 
 
-def _account(file: Document) -> Iterator[RenderableType]:
+def _account(file: Document) -> Renderables:
     yield line(f"{file['source']}: {file['format']}", "bold")
     rows = [
         (
@@ -96,12 +96,12 @@ def _sweeps(collectives: Sequence[Document]) -> list[tuple[str, ...]]:
     return summaries
 
 
-def _more(count: int, most: int, noun: str) -> Iterator[RenderableType]:
+def _more(count: int, most: int, noun: str) -> Renderables:
     if count > most:
         yield line(f"... and {count - most:,} more {noun}, which --json lists.", "dim")
 
 
-def layout(document: Document) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """Each file's facts with their lines, then the runs and the all-reduce sweeps."""
     files, runs, sweeps = document["files"], document["runs"], _sweeps(document["collectives"])
     for file in files[:_MOST_FILES]:

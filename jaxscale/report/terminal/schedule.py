@@ -1,29 +1,27 @@
 """A scaled schedule, for the terminal."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from rich.console import RenderableType
+from collections.abc import Iterator
 
 from jaxscale.core.evidence import describe
 from jaxscale.core.units import format_number, plural
-from jaxscale.report.terminal.parts import labelled
+from jaxscale.report.terminal.parts import Renderables, labelled
+from jaxscale.report.text import Document
 
 _RULES = {"linear": "linear", "sqrt": "square root", "noise": "noise-aware"}
 _SUITS = {"linear": "for SGD", "sqrt": "for Adam and its kin", "noise": "for SGD"}
 
 
-def layout(document: Mapping[str, Any]) -> Iterator[RenderableType]:
+def layout(document: Document) -> Renderables:
     """The rate and its warmup."""
     yield labelled(_figures(document))
 
 
-def lines_to_paste(document: Mapping[str, Any]) -> str:
+def lines_to_paste(document: Document) -> str:
     """Plain text, since a line that was wrapped or cropped to the terminal would not run."""
     return "\n# optax\n{optax}\n\n# PyTorch\n{pytorch}\n".format_map(document["code"])
 
 
-def _figures(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _figures(document: Document) -> Iterator[tuple[str, str]]:
     rule, unit, stages = document["rule"], document["unit"], document["stages"]
     batch = f"{stages[-1]['batch']:,} {unit}"
     if document["sequence_length"]:
@@ -54,7 +52,7 @@ def _figures(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Then", _after_warmup(document)
 
 
-def _after_warmup(document: Mapping[str, Any]) -> str:
+def _after_warmup(document: Document) -> str:
     if not document["decay_steps"]:
         return "constant"
     end = f"decay to {document['final_lr']:.4g} at step {document['total_steps']:,}"

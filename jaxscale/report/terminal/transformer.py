@@ -1,18 +1,14 @@
 """Predictions for transformers of known shape, as `fit`, `predict` and `estimate` show them."""
 
-from collections.abc import Iterator
-
-from rich.console import RenderableType
-
 from jaxscale.report import transformer_text as text
 from jaxscale.report.abridge import thinned
-from jaxscale.report.fit_text import Document
-from jaxscale.report.terminal.parts import labelled, line, table
+from jaxscale.report.terminal.parts import Renderables, labelled, line, table
+from jaxscale.report.text import Document
 
 _MOST_RUNS, _MOST_PREDICTIONS = 12, 60
 
 
-def runs(section: Document) -> Iterator[RenderableType]:
+def runs(section: Document) -> Renderables:
     """The runs, beside the fit and the usual."""
     shown = thinned(section["runs"], _MOST_RUNS)
     yield line(f"Measured: {text.shared_settings(shown)}".removesuffix(": "), "bold")
@@ -21,7 +17,7 @@ def runs(section: Document) -> Iterator[RenderableType]:
         yield line(f"{len(shown)} of {len(section['runs']):,} runs; --json lists them all.", "dim")
 
 
-def predictions(document: Document, level: float = 0.9) -> Iterator[RenderableType]:
+def predictions(document: Document, level: float = 0.9) -> Renderables:
     """Step time and memory, and where they go."""
     rows = document["predictions"]
     shown = thinned(rows, _MOST_PREDICTIONS)
