@@ -128,17 +128,13 @@ class AnyLayout:
         given = counts, self.limits, self.global_batch, self.launcher
         return transformer_space(first(row.model), base, first(row.cluster), *given)
 
-    def launch(self, choice: Choice, row: Rows, steps: int) -> str:
-        """The lines that run `choice` for this many optimiser steps."""
-        between = max(round(choice.checkpoint_interval / (choice.step_time or 1)), 1)
-        launch = Launch(choice, first(row.model), first(row.cluster), steps, between)
-        return "\n".join(self.launcher.lines(launch))
-
     def particulars(self, choice: Choice, row: Rows, steps: int) -> Choice:
         found = self.posterior.columns(row, np.array([choice.step_time]), 0.9)
         figures: dict = {name: float(found[name][0]) for name in ("memory", "fits", "mfu")}
         choice = choice._replace(precision=self._columns["precision"], **figures)
-        return choice._replace(launch=self.launch(choice, row, steps))
+        between = max(round(choice.checkpoint_interval / (choice.step_time or 1)), 1)
+        launch = Launch(choice, first(row.model), first(row.cluster), steps, between)
+        return choice._replace(launch="\n".join(self.launcher.lines(launch)))
 
     def assumptions(self, offer: Offer, row: Rows) -> list[str]:
         if not (row.doubt.link[0] and row.layout.nodes[0] > 1) or offer.pod_size:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,9 +59,7 @@ def parse_limits(
         **{name: optional(parse_batch, value, flag(name)) for name, value in batches.items()},
         global_batch_tokens=columns.pop("global_batch_tokens", None),
         devices=optional(DEVICES.parse, devices, "--devices"),
-        max_nodes=None
-        if max_nodes is None
-        else units.parse_whole(max_nodes, "--max-nodes", MAX_NODES),
+        max_nodes=optional(partial(units.parse_whole, most=MAX_NODES), max_nodes, "--max-nodes"),
         columns=parse_columns(**columns),
     )
     if (limits.batch_per_device or 0) > (limits.max_batch_per_device or math.inf):

@@ -1,8 +1,8 @@
 """One job on each offer: the layouts to choose among, and what is said of the chosen ones."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -151,9 +151,8 @@ class Market:
         same = (runs.accelerator == row.accelerator) & (runs.model.params == row.model.params)
         for name in _SAME_JOB:
             same &= getattr(runs.layout, name) == getattr(row.layout, name)
-        same &= (runs.layout.devices >= row.layout.devices) & (
-            runs.layout.nodes >= row.layout.nodes
-        )
+        same &= runs.layout.devices >= row.layout.devices
+        same &= runs.layout.nodes >= row.layout.nodes
         return bool(same.any()) and set(notes(row)) <= set(notes(runs))
 
     def describe(self, option: Option, goal: Goal, reliability: Reliability) -> Choice:
@@ -163,9 +162,8 @@ class Market:
         times = self.work.seconds(row.layout, steps)[0]
         costs = times * option.price_per_second
         status: Status = "measured" if self.was_measured(option) else "assumed"
-        columns: Mapping[str, Any] = layout_columns(option.layout)
         choice = Choice(
-            **columns,
+            **layout_columns(option.layout),
             offer=offer.name,
             provider=offer.provider,
             price_per_hour=offer.price_per_hour or 1.0,

@@ -60,9 +60,9 @@ class Prices(NamedTuple):
     def _from_catalogue(self, origin: Offer | None) -> list[Offer]:
         """The named cloud nodes; or those whose devices have the measured one's maker; or all."""
         names = self._names
-        if not names and origin is None:
-            return list(catalogue().nodes)
-        if not names and origin is not None:
+        if not names:
+            if origin is None:
+                return list(catalogue().nodes)
             if origin.accelerator is None:
                 raise InputError(
                     "A plan needs prices. Give --price-per-hour for a node of the measured cluster "

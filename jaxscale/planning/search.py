@@ -213,9 +213,8 @@ class Search:
         """Every layout of every offer, the best first, or None if they are more than `most`."""
         tables: list[np.ndarray] = []
         for candidate in self.candidates:
-            if (
-                rows := candidate.space.every_layout(most - sum(len(one) for one in tables))
-            ) is None:
+            rows = candidate.space.every_layout(most - sum(map(len, tables)))
+            if rows is None:
                 return None
             tables.append(rows)
         options = [one for offer, rows in enumerate(tables) for one in self.judge(offer, rows)]

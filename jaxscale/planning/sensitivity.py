@@ -97,11 +97,8 @@ def bandwidth_needed(
 ) -> BandwidthNeeded:
     """The link at which one row, now at `efficiency`, would reach `target`."""
     layout, known = first(row.layout), posterior.known
-    link = (
-        "inter_node"
-        if layout.nodes > 1 and layout.devices > row.cluster.fast_domain[0]
-        else "intra_node"
-    )
+    crosses = layout.nodes > 1 and layout.devices > row.cluster.fast_domain[0]
+    link = "inter_node" if crosses else "intra_node"
     tried = [row.scaled(Scale(**{f"{link}_bandwidth": 1 / slower})) for slower in _SLOWER]
     times = np.vstack([posterior.time_draws(one) for one in tried])
     now = np.median(posterior.time_draws(row))

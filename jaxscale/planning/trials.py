@@ -66,14 +66,11 @@ def _trial(market: Market, row: Rows, choice: Choice, run: NextRun, of_pick: boo
 def trials(market: Market, ranked: Sequence[tuple[Option, Choice]]) -> tuple[Trial, ...]:
     """Up to two runs for the pick, which is first in `ranked`, and then one for each rival."""
     found: dict[tuple, Trial] = {}
+    pick = ranked[0][1]
     for place, (option, choice) in enumerate(ranked):
-        pick = ranked[0][1]
         could_win = (choice.cost.low or 0) <= (pick.cost.value or 0)
-        if (
-            len(found) < _MOST
-            and (could_win or len(found) < _OF_THE_PICK)
-            and not market.was_measured(option)
-        ):
+        has_room = len(found) < (_MOST if could_win else _OF_THE_PICK)
+        if has_room and not market.was_measured(option):
             row, most = market.row_of(option), 1 if place else _OF_THE_PICK
             for run in next_runs(market.posterior, row, LIKELY_TO_FIT)[:most]:
                 trial = _trial(market, row, choice, run, of_pick=not place)

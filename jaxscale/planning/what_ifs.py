@@ -52,9 +52,8 @@ class WhatIf:
 
     def rows(self, **asked: Any) -> Rows:
         """The rows of a request, with the changes made."""
-        return request(self.posterior, hardware=self.node, **{**self.columns, **asked}).scaled(
-            self.scale
-        )
+        rows = request(self.posterior, hardware=self.node, **{**self.columns, **asked})
+        return rows.scaled(self.scale)
 
     @property
     def changes(self) -> tuple[str, ...]:

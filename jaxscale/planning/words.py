@@ -15,16 +15,11 @@ from jaxscale.core.units import (
 )
 
 Document = Mapping[str, Any]
-_DEGREES = {
-    "tensor_parallel": "tensor parallel",
-    "pipeline_parallel": "pipeline parallel",
-    "virtual_stages": "virtual stages",
-    "context_parallel": "context parallel",
-    "expert_parallel": "expert parallel",
-}
+_DEGREES = (
+    "tensor_parallel", "pipeline_parallel", "virtual_stages", "context_parallel", "expert_parallel"
+)  # fmt: skip
 _OWN_FLAGS = (
-    "devices", "tensor_parallel", "pipeline_parallel", "virtual_stages", "context_parallel",
-    "expert_parallel", "sharding", "shard_size", "recompute", "precision", "framework",
+    "devices", *_DEGREES, "sharding", "shard_size", "recompute", "precision", "framework",
     "sequence_length", "global_batch", "batch_per_device",
 )  # fmt: skip
 _SHARDINGS = {"zero1": "ZeRO-1", "zero2": "ZeRO-2", "fsdp": "FSDP"}
@@ -72,7 +67,7 @@ def hardware_in_words(choice: Document) -> str:
 
 def layout_in_words(choice: Document) -> str:
     """The degrees that are not 1, the sharding, the recompute and the batch."""
-    parts = [f"{label} {choice[key]}" for key, label in _DEGREES.items() if (choice[key] or 1) > 1]
+    parts = [f"{key.replace('_', ' ')} {choice[key]}" for key in _DEGREES if (choice[key] or 1) > 1]
     if sharding := _SHARDINGS.get(choice["sharding"]):
         hybrid = choice["shard_size"] < choice["devices"]
         parts.append(f"{sharding} in groups of {choice['shard_size']:,}" if hybrid else sharding)
@@ -87,15 +82,12 @@ def layout_in_words(choice: Document) -> str:
 
 def layout_as_flags(choice: Document) -> str:
     """A transformer's layout, as `estimate` and `predict` take it."""
-    parts = ["--flash-attention" if choice["flash_attention"] else "--no-flash-attention"]
-    if choice["tensor_parallel"] > 1:
-        parts.append(
-            flag("sequence_parallel" if choice["sequence_parallel"] else "no_sequence_parallel")
-        )
     given = [name for name in _OWN_FLAGS if choice[name] is not None]
-    return shlex.join(
-        [*(part for name in given for part in (flag(name), str(choice[name]))), *parts]
-    )
+    parts = [part for name in given for part in (flag(name), str(choice[name]))]
+    switches = ["flash_attention"]
+    if choice["tensor_parallel"] > 1:
+        switches.append("sequence_parallel")
+    return shlex.join(parts + [flag(name if choice[name] else f"no_{name}") for name in switches])
 
 
 def failures(cost: Document, seconds: float, goodput: float) -> str:
