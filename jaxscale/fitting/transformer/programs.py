@@ -6,6 +6,7 @@ measure, and the share of that which is overhead, where noise falls.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -44,51 +45,34 @@ def _memory(coordinates: Array, table: Array) -> tuple[Memory, Array, Array]:
     return held, jnp.log(peak), jnp.zeros_like(peak)
 
 
-def _slopes(law: Callable[..., Any], coordinates: Array, table: Array) -> tuple[Array, ...]:
+_LAWS = {"time": _step, "memory": _memory}
+_PARTS = {"time": Step, "memory": Memory}
+
+
+@jax.tree_util.register_static
+class _LawName(str):
+    """A key of `_LAWS`, as an argument that is not traced: each law gets its own program."""
+
+
+@compiled
+def _parts(law: _LawName, coordinates: Array, table: Array) -> Array:
+    """For each row, the fields of its `Step` or `Memory`, and then the outcome."""
+    return jnp.stack(jax.tree.leaves(_LAWS[law](coordinates, table)[:2]), axis=1)
+
+
+@compiled
+def _outcome(law: _LawName, coordinates: Array, table: Array) -> tuple[Array, Array]:
+    """The outcome alone."""
+    return _LAWS[law](coordinates, table)[1:]
+
+
+@compiled
+def _slopes(law: _LawName, coordinates: Array, table: Array) -> tuple[Array, ...]:
     """The outcome and its Jacobian. Each row has its own coordinates, so one pass gives that."""
-    value, pull_back, overhead = jax.vjp(lambda at: law(at, table)[1:], coordinates, has_aux=True)
+    value, pull_back, overhead = jax.vjp(
+        lambda at: _LAWS[law](at, table)[1:], coordinates, has_aux=True
+    )
     return value, overhead, pull_back(jnp.ones_like(value))[0].T
-
-
-@compiled
-def time_parts(coordinates: Array, table: Array) -> Array:
-    """For each row, the fields of its `Step` and then the outcome."""
-    return jnp.stack(jax.tree.leaves(_step(coordinates, table)[:2]), axis=1)
-
-
-@compiled
-def memory_parts(coordinates: Array, table: Array) -> Array:
-    """For each row, the fields of its `Memory` and then the outcome."""
-    return jnp.stack(jax.tree.leaves(_memory(coordinates, table)[:2]), axis=1)
-
-
-@compiled
-def time_outcome(coordinates: Array, table: Array) -> tuple[Array, Array]:
-    """The outcome alone."""
-    return _step(coordinates, table)[1:]
-
-
-@compiled
-def memory_outcome(coordinates: Array, table: Array) -> tuple[Array, Array]:
-    """The outcome alone."""
-    return _memory(coordinates, table)[1:]
-
-
-@compiled
-def time_slopes(coordinates: Array, table: Array) -> tuple[Array, ...]:
-    """The outcome, and its Jacobian with a row for each row."""
-    return _slopes(_step, coordinates, table)
-
-
-@compiled
-def memory_slopes(coordinates: Array, table: Array) -> tuple[Array, ...]:
-    """The outcome, and its Jacobian with a row for each row."""
-    return _slopes(_memory, coordinates, table)
-
-
-_OUTCOME = {"time": time_outcome, "memory": memory_outcome}
-_SLOPES = {"time": time_slopes, "memory": memory_slopes}
-_PARTS = {"time": (time_parts, Step), "memory": (memory_parts, Memory)}
 
 
 def _in_chunks(call: Callable[..., Any], inputs: Inputs, size: int) -> Any:
@@ -101,16 +85,18 @@ def _in_chunks(call: Callable[..., Any], inputs: Inputs, size: int) -> Any:
 
 def parts(law: str, coordinates: np.ndarray, inputs: Inputs) -> Any:
     """A law's parts and then its outcome, with a column of coordinates for each row."""
-    program, kind = _PARTS[law]
+    program = partial(_parts, _LawName(law))
     found = _in_chunks(lambda at, table: program(coordinates[:, at], table), inputs, BEST_ROWS).T
-    return kind(*found[:-1]), found[-1]
+    return _PARTS[law](*found[:-1]), found[-1]
 
 
 def slopes(law: str, coordinates: np.ndarray, inputs: Inputs) -> Any:
     """The same for its outcome and then its Jacobian."""
-    return _in_chunks(lambda at, table: _SLOPES[law](coordinates[:, at], table), inputs, SLOPE_ROWS)
+    program = partial(_slopes, _LawName(law))
+    return _in_chunks(lambda at, table: program(coordinates[:, at], table), inputs, SLOPE_ROWS)
 
 
 def outcomes(law: str, draws: np.ndarray, inputs: Inputs) -> Any:
     """Each row's outcome under each column of `draws`. Draws lie along the last axis."""
-    return _in_chunks(lambda _, table: _OUTCOME[law](draws, table[..., None]), inputs, DRAWN_ROWS)
+    program = partial(_outcome, _LawName(law))
+    return _in_chunks(lambda _, table: program(draws, table[..., None]), inputs, DRAWN_ROWS)
