@@ -1,7 +1,6 @@
 """What a benchmark of collectives says of a training job, and whether the job agrees."""
 
 from statistics import geometric_mean
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,12 +9,11 @@ from jaxscale.core.catalogue.measured import BENCHMARK_SHARE
 from jaxscale.core.evidence import Finding
 from jaxscale.core.tables import OTHER_COLLECTIVES, Measurements
 from jaxscale.core.units import format_duration, plural
+from jaxscale.fitting.allreduce.equivalence import fit_as_allreduce
+from jaxscale.fitting.allreduce.fit import CollectiveFit
 from jaxscale.fitting.scaling.job import Facts, Job, Runs
 from jaxscale.fitting.scaling.observations import Anchors, reference_scales
 from jaxscale.fitting.scaling.reference import curve_rows, scaling_curve
-
-if TYPE_CHECKING:
-    from jaxscale.fitting.allreduce.fit import CollectiveFit
 
 _MOST_ANCHORS = 8
 _LEAST_FULL_NODE = 4  # a sweep with fewer devices a node is likely to leave network cards idle
@@ -25,7 +23,7 @@ _NOTABLE, _SLOWER, _FAR_SLOWER = 0.1, 1.15, 3.0
 
 
 def benchmarked(
-    job: Job, collective: "CollectiveFit | None", measurements: Measurements
+    job: Job, collective: CollectiveFit | None, measurements: Measurements
 ) -> Anchors | None:
     """The benchmark's time for this job's gradient, on the fullest layouts that it measured."""
     if job.gradient_bytes is None or not job.time_known:
@@ -43,7 +41,7 @@ def benchmarked(
 
 
 def benchmarked_link(
-    facts: Facts, collective: "CollectiveFit | None", measurements: Measurements
+    facts: Facts, collective: CollectiveFit | None, measurements: Measurements
 ) -> float | None:
     """The rating of a node's network that the benchmark implies, if it swept full nodes."""
     runs, speeds = measurements.runs, {}
@@ -57,14 +55,10 @@ def benchmarked_link(
     return _as_used(speeds, _collectives_of(sharding, runs)) / BENCHMARK_SHARE if speeds else None
 
 
-def _fits(
-    collective: "CollectiveFit | None", measurements: Measurements
-) -> dict[str, "CollectiveFit"]:
+def _fits(collective: CollectiveFit | None, measurements: Measurements) -> dict[str, CollectiveFit]:
     """The all-reduce model that each benchmarked collective implies."""
     fits = {"all_reduce": collective}
     if len(others := measurements.other_collectives):
-        from jaxscale.fitting.allreduce.equivalence import fit_as_allreduce
-
         fits |= {name: fit_as_allreduce(others, name) for name in OTHER_COLLECTIVES}
     return {name: fit for name, fit in fits.items() if fit is not None}
 
@@ -82,7 +76,7 @@ def _collectives_of(sharding: str, runs: pd.DataFrame) -> list[str]:
     return used
 
 
-def _gradient_times(job: Job, fit: "CollectiveFit") -> dict[tuple[int, int], float]:
+def _gradient_times(job: Job, fit: CollectiveFit) -> dict[tuple[int, int], float]:
     """Seconds for an all-reduce of the gradient, by the nodes and devices of each layout."""
     split, times = job.model_parallel, {}
     for curve in fit.curves:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from jaxscale.core.errors import InputError, JaxscaleError, warn
 from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import plural
+from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
 from jaxscale.fitting.choice import choose
 from jaxscale.fitting.rules import misfits
 from jaxscale.fitting.scaling import TrainingFit, fit_training
@@ -33,17 +34,8 @@ from jaxscale.fitting.transformer.fit import (
 )
 from jaxscale.readers.keywords import for_reading
 
-if TYPE_CHECKING:
-    from jaxscale.fitting.allreduce.fit import CollectiveFit
-
 Source = storage.PathLike | Sequence[storage.PathLike] | pd.DataFrame | Measurements
 T = TypeVar("T")
-
-
-def _measurements(source: Source, given: dict[str, Any]) -> Measurements:
-    if isinstance(source, Measurements):
-        return source
-    return readers.read(source, **for_reading(given))
 
 
 def fit_measurements(measurements: Measurements, description: Description) -> FitResult:
@@ -52,8 +44,6 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
     readers.require_devices(measurements)
     collective = None
     if len(measurements.collectives):
-        from jaxscale.fitting.allreduce.fit import fit_collectives
-
         collective = fit_collectives(
             measurements.collectives,
             devices_per_node=facts.devices_per_node,
@@ -76,7 +66,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
 
 
 def _fit_shapes(
-    measurements: Measurements, description: Description, collective: "CollectiveFit | None"
+    measurements: Measurements, description: Description, collective: CollectiveFit | None
 ) -> TransformerFit | None:
     """The fit of runs whose models' shapes are known, if they are."""
     if not has_shape(measurements.runs):
@@ -94,7 +84,7 @@ def _fit_shapes(
 
 
 def _fit_scaling(
-    measurements: Measurements, facts: Facts, collective: "CollectiveFit | None"
+    measurements: Measurements, facts: Facts, collective: CollectiveFit | None
 ) -> TrainingFit | None:
     """The fit of one job across device counts."""
     table = measurements.runs[timed(measurements.runs)]
@@ -185,7 +175,9 @@ def fit(
     """
     given = {name: value for name, value in locals().items() if name not in ("source", "columns")}
     description = describe(**given, **columns)
-    result = fit_measurements(_measurements(source, given | columns), description)
+    if not isinstance(source, Measurements):
+        source = readers.read(source, **for_reading(given | columns))
+    result = fit_measurements(source, description)
     warn(result.warnings)
     return result
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,9 @@ from jaxscale.core.results import ChartedResult
 from jaxscale.core.tables import Doubt, Measurements
 from jaxscale.diagnosis import findings, utilisation
 from jaxscale.diagnosis.checks import SelfCheck, self_check
+from jaxscale.diagnosis.ranks import RankDiagnosis, diagnose_ranks
 from jaxscale.fitting import choice, prediction
+from jaxscale.fitting.allreduce.fit import CollectiveFit
 from jaxscale.fitting.allreduce.words import headline
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.request import request
@@ -27,10 +29,6 @@ from jaxscale.fitting.scaling.observations import Anchors
 from jaxscale.fitting.scaling.trend import Trend
 from jaxscale.fitting.transformer import TransformerFit
 from jaxscale.readers import doubts
-
-if TYPE_CHECKING:
-    from jaxscale.diagnosis.ranks import RankDiagnosis
-    from jaxscale.fitting.allreduce.fit import CollectiveFit
 
 _GAINS = 1.12  # the least speedup that counts as one
 
@@ -50,7 +48,7 @@ class FitResult(ChartedResult):
 
     measurements: Measurements
     training: TrainingFit | None
-    collective: "CollectiveFit | None"
+    collective: CollectiveFit | None
     link: float | None
     transformer: TransformerFit | None = None
     posterior: Posterior | None = None
@@ -100,12 +98,10 @@ class FitResult(ChartedResult):
         return self._training.as_parameters(self._training.draws)
 
     @cached_property
-    def diagnosis(self) -> "RankDiagnosis | None":
+    def diagnosis(self) -> RankDiagnosis | None:
         """The split of the gap to ideal scaling, where per-rank times were recorded."""
         if not len(self.measurements.ranks):
             return None
-        from jaxscale.diagnosis.ranks import diagnose_ranks
-
         return diagnose_ranks(self.measurements.runs, self.measurements.ranks)
 
     @cached_property

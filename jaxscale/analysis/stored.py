@@ -13,6 +13,7 @@ from jaxscale.core import storage
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Doubt, Measurements
 from jaxscale.diagnosis.checks import SelfCheck
+from jaxscale.fitting.allreduce.fit import CollectiveFit
 from jaxscale.fitting.choice import choose
 from jaxscale.fitting.scaling import packing
 from jaxscale.fitting.transformer import TransformerFit
@@ -32,8 +33,6 @@ _NOW_BY_SHAPE = (
 def _result(document: Mapping[str, Any]) -> FitResult:
     collective, shaped, notes = None, None, []
     if document["collective_model"] is not None:
-        from jaxscale.fitting.allreduce.fit import CollectiveFit
-
         collective = CollectiveFit.from_dict(document["collective_model"])
     runs, sweeps, ranks = (pd.DataFrame(document[k]) for k in ("runs", "collectives", "ranks"))
     read = Measurements(
