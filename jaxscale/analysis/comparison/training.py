@@ -85,9 +85,8 @@ def _draws(fits: FitPair, match: Match, tolerance: float) -> list[np.ndarray]:
     # The smoother fit's noise, because a real loss at one device count makes the other look noisy.
     noise = _run_noise(fits, np.subtract(predicted, fitted).std(axis=1).min()) * run_noise()
     direct = [np.median(runs) + noise / np.sqrt(len(runs)) for runs in starmap(_measured, sides)]
-    if all(
-        len(fit.usual.curve) == 1 for fit in fits
-    ):  # with no other size, only the noise is known
+    # With no other size, only the noise is known.
+    if all(len(fit.usual.curve) == 1 for fit in fits):
         fitted = [
             draws + np.median(own) - np.median(draws)
             for draws, own in zip(fitted, direct, strict=True)

@@ -1,6 +1,5 @@
 """What `fit_law` returns."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.results import Result
 from jaxscale.core.storage import header
@@ -91,7 +90,7 @@ class LawFitResult(Result):
                 f"The runs do not tell {names}, which leaves {plural((~known).sum(), 'prediction')}"
                 " unknown. Add a run like those that you want to predict."
             )
-            warnings.warn(message, JaxscaleWarning, stacklevel=2)
+            warn([message])
         logs = {"throughput": best, "low": np.minimum(low, best), "high": np.maximum(high, best)}
         return table.assign(
             **{name: np.where(known, np.exp(x), np.nan) for name, x in logs.items()}

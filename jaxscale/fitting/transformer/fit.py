@@ -40,10 +40,8 @@ _LOOSE = ("shard_size", "params", "device_memory")
 
 def timed(table: pd.DataFrame) -> np.ndarray:
     """A mask of the runs with a rate or a step time. Others have a peak memory, or ran out."""
-    measured = [
-        pd.notna(table[name].array) for name in ("throughput", "step_time") if name in table
-    ]
-    return np.any([np.full(len(table), False), *measured], axis=0)
+    columns = Columns(table)
+    return pd.notna(columns["throughput"]) | pd.notna(columns["step_time"])
 
 
 def is_one_job(table: pd.DataFrame) -> bool:
@@ -163,7 +161,7 @@ class TransformerFit(Posterior):
         if self.series is not None:
             runs = np.flatnonzero(timed(self.table))
             return Usual(columns, runs, runs[self.series.on_curve], self.series.job.scaling)
-        table, alike = Columns(self.table), timed(self.table).copy()
+        table, alike = Columns(self.table), timed(self.table)
         for name in (name for name in _KEPT if name in table and name not in _LOOSE):
             alike &= table.texts(name) == table.texts(name)[self.reference]
         alike[self.reference] = True

@@ -2,14 +2,13 @@
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from jaxscale.core.errors import InputError, JaxscaleWarning
+from jaxscale.core.errors import InputError, warn
 from jaxscale.core.units import MAX_DEVICES, parse_whole
 
 _FLAGS = "--coordinator HOST:PORT, --processes and --process-id"
@@ -119,12 +118,11 @@ def _jax_joins(
     except Exception as error:  # JAX passes on whatever the service's client raises
         if on_tpu:  # the TPU runtime knows its slice without JAX's coordinator
             return jax.process_count() > 1
-        warnings.warn(
+        message = (
             f"JAX could not find this Job's other pods, if it has any ({error}). Install jax[k8s] "
-            "and let the pod read its Job, or give --coordinator and --processes.",
-            JaxscaleWarning,
-            stacklevel=2,
+            "and let the pod read its Job, or give --coordinator and --processes."
         )
+        warn([message])
     return jax.distributed.is_initialized()
 
 
