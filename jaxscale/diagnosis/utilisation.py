@@ -62,17 +62,13 @@ def standings(rows: Rows, step_time: np.ndarray) -> tuple[Standing, ...]:
 
 def _cause(run: Rows, standing: Standing) -> str:
     """Whether a misread rate or a broken network could explain the loss, or else where to look."""
-    if (
-        standing.usual_mfu_low
-        < standing.mfu * run.layout.devices[0]
-        < standing.usual_mfu_high * 1.2
-    ):
+    layout = run.layout
+    if standing.usual_mfu_low < standing.mfu * layout.devices[0] < standing.usual_mfu_high * 1.2:
         return "rate"
     slowed = run.replace(cluster=run.cluster._replace(link=_BROKEN_NETWORK * run.cluster.link))
     loss = prior().step(slowed).total / prior().step(run).total
     if loss[0] > np.sqrt(standing.usual_mfu / standing.mfu):
         return "network"
-    layout = run.layout
     tokens = layout.batch_per_device * layout.sequence_length / layout.context_parallel
     return "host" if tokens[0] < _FEW_TOKENS else "device"
 
@@ -88,13 +84,21 @@ def findings(rows: Rows, judged: tuple[Standing, ...]) -> list[Finding]:
     found, peak = [], _peak(rows)
     if over := [one for one in judged if one.mfu > _MOST_REACHED * peak[one.row]]:
         worst = max(over, key=lambda one: one.mfu)
-        message = _above_the_peak(worst, rows.layout.devices[worst.row])
+        message = (
+            f"The run on {plural(rows.layout.devices[worst.row], 'device')} would be at "
+            f"{worst.mfu:.0%} of their peak. One of --model, --measured-on, --sequence-length, the "
+            "batch or the rate's unit is wrong."
+        )
         found.append(Finding("impossible_figure", message))
     if slow := [one for one in judged if one.is_slow]:
         worst = min(slow, key=lambda one: one.mfu / one.usual_mfu)
-        run = rows.take(worst.row)
-        where = run.layout.devices[0], str(run.accelerator[0])
-        message = _low_utilisation(worst, *where, _cause(run, worst), len(slow) - 1)
+        run, others = rows.take(worst.row), len(slow) - 1
+        more = f" So {'does' if others == 1 else 'do'} {plural(others, 'other')}." if others else ""
+        message = (
+            f"On {run.layout.devices[0]:,.0f} x {run.accelerator[0]} the run reaches "
+            f"{worst.mfu:.0%} of the peak, far below the usual {worst.usual_mfu:.0%}."
+            f"{more} {_NEXT_TESTS[_cause(run, worst)]}"
+        )
         found.append(Finding("low_utilisation", message))
     return found
 
@@ -118,22 +122,4 @@ def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str]) -> s
     return (
         f"{grade}: {which} reaches {worst.mfu:.0%} of the peak, where such a layout usually "
         f"reaches {worst.usual_mfu:.0%} ({worst.usual_mfu_low:.0%} to {worst.usual_mfu_high:.0%})."
-    )
-
-
-def _above_the_peak(standing: Standing, devices: float) -> str:
-    return (
-        f"The run on {plural(devices, 'device')} would be at {standing.mfu:.0%} of their peak. One "
-        "of --model, --measured-on, --sequence-length, the batch or the rate's unit is wrong."
-    )
-
-
-def _low_utilisation(
-    standing: Standing, devices: float, accelerator: str, cause: str, others: int
-) -> str:
-    more = f" So {'does' if others == 1 else 'do'} {plural(others, 'other')}." if others else ""
-    return (
-        f"On {devices:,.0f} x {accelerator} the run reaches {standing.mfu:.0%} of the peak, "
-        f"far below the usual {standing.usual_mfu:.0%}."
-        f"{more} {_NEXT_TESTS[cause]}"
     )

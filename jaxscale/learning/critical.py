@@ -1,6 +1,6 @@
 """The critical batch: where a larger batch stops saving steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,8 @@ from jaxscale.core import storage
 from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
 from jaxscale.core.results import ChartedResult
-from jaxscale.core.units import parse_share
-from jaxscale.learning import steps_table, words
+from jaxscale.core.units import format_number, parse_share
+from jaxscale.learning import steps_table
 from jaxscale.learning.posterior import Draws, Posterior, infer, least_squares, pool
 from jaxscale.learning.steps_table import FORMAT, Source, StepsTable, Where, parse_batch
 
@@ -22,6 +22,7 @@ Batches = float | str | Sequence[float | str] | np.ndarray
 _RULED_OUT = -1.92
 # Further than this from every run, the bend in the curve is smaller than the law's own error.
 _REACH = 10
+_POOR_FIT = 0.15
 _MAX_PREDICTIONS = 10_000
 
 
@@ -48,14 +49,39 @@ class CriticalBatchResult(ChartedResult):
     @property
     def next_run(self) -> str | None:
         """What to measure next, where the critical batch is not pinned down."""
-        return words.next_run(self.critical_batch, *self.runs.global_batch.agg(["min", "max"]))
+        smallest, largest = self.runs.global_batch.agg(["min", "max"])
+        larger = f"Train to the same target at a batch of {format_number(4 * largest)}."
+        smaller = f"Train to the same target at a batch of {format_number(max(smallest // 4, 1))}."
+        critical, rests = self.critical_batch, "so it rests on the law's shape"
+        if critical.status == "upper_bound":
+            return f"A larger batch saved these runs too few steps to tell from none. {smaller}"
+        if critical.status == "lower_bound":
+            return f"These runs cannot be told from perfect scaling, which has no limit. {larger}"
+        if critical.value is None:
+            return (
+                f"These batches are too close together, or their steps too noisy, to tell. {larger}"
+            )
+        if critical.value > largest:
+            return f"The critical batch lies past every run, {rests}. {larger}"
+        if critical.value < smallest and smallest > 1:
+            return f"The critical batch lies below every run, {rests}. {smaller}"
+        return None
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What deserves a look, in words."""
-        steps = np.exp(self._posterior.points.log_steps)
-        misfits = words.misfit_warnings(self.residual, steps[-1] / steps.min() - 1)
-        return (*self._reading_warnings, *misfits)
+        found, steps = list(self._reading_warnings), np.exp(self._posterior.points.log_steps)
+        if (extra := steps[-1] / steps.min() - 1) > max(_POOR_FIT, self.residual):
+            found.append(
+                f"The largest batch took {extra:.0%} more steps than a smaller one, which the law "
+                "cannot follow. Tune its learning rate and warmup again, or stay below it."
+            )
+        if self.residual > _POOR_FIT:
+            found.append(
+                f"The runs stray {self.residual:.0%} from the law. Check that they share one model "
+                "and one target, and that the learning rate was tuned at each batch."
+            )
+        return tuple(found)
 
     @property
     def draws(self) -> Draws:
@@ -68,7 +94,7 @@ class CriticalBatchResult(ChartedResult):
         `samples` is steps times batch, and `extra_samples` its share over the smallest run's.
         """
         batches = _parse_batches(global_batch)
-        warn(words.extrapolation_warnings(batches, self.runs.global_batch.max()))
+        warn(_extrapolation_warnings(batches, self.runs.global_batch.max()))
         return self._predict(batches, parse_share(level, "level"))
 
     def _predict(self, batches: np.ndarray, level: float = 0.9) -> pd.DataFrame:
@@ -102,8 +128,18 @@ class CriticalBatchResult(ChartedResult):
             "predictions": self._predict(batches),
             "curve": self._predict(np.geomspace(span.min(), span.max(), 49)),
             "next_run": self.next_run,
-            "warnings": [*self.warnings, *words.extrapolation_warnings(batches, largest)],
+            "warnings": [*self.warnings, *_extrapolation_warnings(batches, largest)],
         }
+
+
+def _extrapolation_warnings(batches: np.ndarray, largest: float) -> Iterator[str]:
+    """Where a predicted batch is far past the largest measured."""
+    if (batch := max(batches, default=0)) > 4 * largest:
+        yield (
+            f"A batch of {format_number(batch)} is {format_number(batch / largest)} times the "
+            "largest measured. The law assumes that a well-tuned run still converges there, and "
+            "often none does: try it before you rely on it."
+        )
 
 
 def _parse_batches(batches: Batches) -> np.ndarray:

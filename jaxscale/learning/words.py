@@ -1,6 +1,6 @@
 """Sentences about a scaled learning rate, and about the critical batch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxscale.core.evidence import Estimate, describe
@@ -9,7 +9,6 @@ from jaxscale.core.units import format_number
 # The largest batch at which Goyal et al. 2017 kept ResNet-50's accuracy, and Llama 3 405B's last.
 _RULE_OF_THUMB = {"samples": 8192, "tokens": 2**24}
 _FURTHEST_SCALED = 32  # Goyal et al. went from 256 to 8,192
-_POOR_FIT = 0.15
 _MUON = (
     "No rule is established for Muon. For Scion, which updates hidden layers as Muon does, the "
     "best rate grew as the batch to the power 0.62 in small models (Filatov et al. 2025), which is "
@@ -75,46 +74,4 @@ def rule_warnings(
         yield (
             "The noise-aware rule is derived for SGD. With this optimiser it may overshoot: the "
             f"square root gives {format_number(square_root)}."
-        )
-
-
-def next_run(critical: Estimate, smallest: float, largest: float) -> str | None:
-    """What to measure next, after runs at batches from `smallest` to `largest`."""
-    larger = f"Train to the same target at a batch of {format_number(4 * largest)}."
-    smaller = f"Train to the same target at a batch of {format_number(max(smallest // 4, 1))}."
-    if critical.status == "upper_bound":
-        return f"A larger batch saved these runs too few steps to tell from none. {smaller}"
-    if critical.status == "lower_bound":
-        return f"These runs cannot be told from perfect scaling, which has no limit. {larger}"
-    if critical.value is None:
-        return f"These batches are too close together, or their steps too noisy, to tell. {larger}"
-    if critical.value > largest:
-        return f"The critical batch lies past every run, so it rests on the law's shape. {larger}"
-    if critical.value < smallest and smallest > 1:
-        return f"The critical batch lies below every run, so it rests on the law's shape. {smaller}"
-    return None
-
-
-def misfit_warnings(residual: float, extra_steps: float) -> Iterator[str]:
-    """Where the runs miss the law. `extra_steps` is the largest batch's share over the fewest."""
-    if extra_steps > max(_POOR_FIT, residual):
-        yield (
-            f"The largest batch took {extra_steps:.0%} more steps than a smaller one, which the "
-            "law cannot follow. Tune its learning rate and warmup again, or stay below it."
-        )
-    if residual > _POOR_FIT:
-        yield (
-            f"The runs stray {residual:.0%} from the law. Check that they share one model and one "
-            "target, and that the learning rate was tuned at each batch."
-        )
-
-
-def extrapolation_warnings(batches: Iterable[float], largest: float) -> Iterator[str]:
-    """Where a predicted batch is far past the largest measured."""
-    batch = max(batches, default=0)
-    if batch > 4 * largest:
-        yield (
-            f"A batch of {format_number(batch)} is {format_number(batch / largest)} times the "
-            "largest measured. The law assumes that a well-tuned run still converges there, and "
-            "often none does: try it before you rely on it."
         )

@@ -17,6 +17,7 @@ from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.scale import Scale
+from jaxscale.core.units import format_gib
 from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.posterior import MEASURED, Known, Parts, Posterior, Usual
 from jaxscale.fitting.prediction import far_beyond
@@ -274,10 +275,18 @@ class TransformerFit(Posterior):
         for name, given in (("framework", "--framework"), ("accelerator", "--measured-on")):
             named = {*getattr(rows, name).tolist()} - {""}
             if named and own and not getattr(self.runs, name)[self.reference]:
-                found.append(words.taken_as_a_change(name, min(named), given))
+                found.append(
+                    f"The runs name no {name}, so {min(named)[:80]} is taken to be another one. If "
+                    f"they used it, fit again with {given}."
+                )
         if not any(self.calibration.fits(rows.take(part)).max() >= 0.5 for part in rows.blocks()):
             peaks = self.calibration.peak(rows)
-            found.append(words.fits_nowhere(peaks.min(), rows.cluster.memory[peaks.argmin()]))
+            found.append(
+                f"No layout here is likely to fit: the least takes {format_gib(peaks.min())}, and "
+                f"a device has {format_gib(rows.cluster.memory[peaks.argmin()])}. Lower the "
+                "micro-batch, recompute, or shard or split the model further; "
+                "`jaxscale plan --model` finds a layout that fits."
+            )
         return found
 
     def measured_on(self, node: Offer | None, memory: float | None) -> "TransformerFit":

@@ -49,21 +49,6 @@ def unseen_accelerator(name: str) -> str:
     )
 
 
-def taken_as_a_change(column: str, name: str, given: str) -> str:
-    return (
-        f"The runs name no {column}, so {name[:80]} is taken to be another one. If they used it, "
-        f"fit again with {given}."
-    )
-
-
-def fits_nowhere(needed: float, held: float) -> str:
-    return (
-        f"No layout here is likely to fit: the least takes {format_gib(needed)}, and a device has "
-        f"{format_gib(held)}. Lower the micro-batch, recompute, or shard or split the model "
-        "further; `jaxscale plan --model` finds a layout that fits."
-    )
-
-
 def unknown_framework(name: str) -> str:
     return (
         f"The habits of the framework {name[:80]!r} are not known, so typical ones are taken, and "
