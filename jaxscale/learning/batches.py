@@ -5,7 +5,7 @@ from math import ceil
 from typing import NamedTuple
 
 from jaxscale.core.errors import InputError
-from jaxscale.core.units import MAX_DEVICES, parse_count, parse_whole, plural
+from jaxscale.core.units import parse_count, parse_whole
 from jaxscale.learning.steps_table import MAX_BATCH
 
 Number = float | str
@@ -62,21 +62,6 @@ class Unit(NamedTuple):
                 f"{self.sequence_length:,}. Give {nearest}. (4M is 4,000,000 and 4Mi is 4,194,304.)"
             )
         return size
-
-
-def batch_of_layout(
-    devices: Number, batch_per_device: Number, accumulation: int, model_parallel: int
-) -> tuple[int, int]:
-    """A layout's replicas, and its global batch in samples."""
-    count = whole_count(devices, "--devices", MAX_DEVICES)
-    if count % model_parallel:
-        raise InputError(
-            f"--model-parallel: {model_parallel} does not divide {plural(count, 'device')}. "
-            "Change either."
-        )
-    replicas = count // model_parallel
-    batch = replicas * whole_count(batch_per_device, "--batch-per-device") * accumulation
-    return replicas, whole_count(batch, "the layout's global batch")
 
 
 class Stage(NamedTuple):

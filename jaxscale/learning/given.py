@@ -23,19 +23,15 @@ def critical_batch_draws(source: CriticalBatchSource, count: int) -> tuple[Estim
     """
     names_no_file = isinstance(source, str) and not Path(source).exists()
     if isinstance(source, int | float | np.number) or names_no_file:
-        value = _parse_typed(str(source))
+        try:
+            value = parse_batch(str(source), "--critical-batch")
+        except InputError:
+            raise InputError(
+                f"--critical-batch: {str(source)!r} is neither a batch of 1 or more nor a file. "
+                "Give a number, such as 12800, or the file from `jaxscale critical-batch --out`."
+            ) from None
         return Estimate(value, value, value, "assumed"), np.full(count, value)
     result = source if isinstance(source, CriticalBatchResult) else critical_batch(source)
     if result.critical_batch.value is None:
         raise InputError(f"--critical-batch: that fit leaves it unknown. {result.next_run}")
     return result.critical_batch, np.resize(result.draws.critical_batch, count)
-
-
-def _parse_typed(text: str) -> float:
-    try:
-        return parse_batch(text, "--critical-batch")
-    except InputError:
-        raise InputError(
-            f"--critical-batch: {text!r} is neither a batch of 1 or more nor a file. Give a "
-            "number, such as 12800, or the file from `jaxscale critical-batch --out`."
-        ) from None

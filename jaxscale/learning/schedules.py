@@ -6,6 +6,7 @@ from typing import Any
 import optax
 
 from jaxscale import laws
+from jaxscale.core import units
 from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.numerics import host_float64
@@ -202,7 +203,13 @@ def _new_batch(
                 "--global-batch-tokens."
             )
         return given
-    replicas, samples = batches.batch_of_layout(devices, batch_per_device, micro_steps, split)
+    count = whole_count(devices, "--devices", units.MAX_DEVICES)
+    if count % split:
+        raise InputError(
+            f"--model-parallel: {split} does not divide {plural(count, 'device')}. Change either."
+        )
+    replicas, micro_batch = count // split, whole_count(batch_per_device, "--batch-per-device")
+    samples = whole_count(replicas * micro_batch * micro_steps, "the layout's global batch")
     per_sample = unit.per_sample("--batch-per-device")
     if given not in (None, samples * per_sample):
         raise InputError(
@@ -273,8 +280,9 @@ def _warmup(
     asked: Number | None, tokens: Number | None, total: int | None, ramp: dict[int, int]
 ) -> tuple[int, WarmupBasis]:
     if asked is None and tokens is None:
-        short = total is not None and total // 10 < WARMUP_STEPS
-        return (total // 10, "short_run") if total and short else (WARMUP_STEPS, "usual")
+        if total and total // 10 < WARMUP_STEPS:
+            return total // 10, "short_run"
+        return WARMUP_STEPS, "usual"
     if asked is not None and tokens is not None:
         raise InputError("--warmup-steps and --warmup-tokens set the same thing. Give one of them.")
     flag = "--warmup-steps" if tokens is None else "--warmup-tokens"

@@ -17,11 +17,6 @@ _LATENT = {"kv_latent": 512, "rope_dim": 64}
 _QUERY_LATENTS = (1536, 0)
 
 
-def named_shape(label: str) -> dict[str, float]:
-    """The shape of a built-in model or a `config.json`. Any other label has none."""
-    return dict(load_shape(label, "model")) if label.endswith(".json") or identify(label) else {}
-
-
 def _size(given: Mapping[str, float], label: str) -> dict[str, float]:
     """`layers` and `hidden`, from the parameter count where they are not given."""
     layers, hidden, params = (given.get(name) for name in ("layers", "hidden", "params"))
@@ -79,7 +74,8 @@ def complete(label: str, given: Mapping[str, float]) -> tuple[Model, dict[str, f
     (36.0, 4096.0, 7.0)
     """
     sized = "layers" in given and "hidden" in given
-    named = named_shape(label) if identify(label) or not sized else {}
+    is_named = identify(label) or (label.endswith(".json") and not sized)
+    named = dict(load_shape(label, "model")) if is_named else {}
     if sized and named.get("hidden") != given["hidden"]:
         named = {}
     if named.get("kv_latent"):

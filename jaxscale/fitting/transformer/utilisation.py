@@ -7,15 +7,14 @@ from jaxscale.fitting.rows import Rows
 from jaxscale.laws.counts import attention_flops, flops_per_token, weight_flops
 
 
-def model_flops(rows: Rows) -> np.ndarray:
-    """FLOPs in one optimiser step of the whole job: causal attention, and nothing recomputed."""
-    length = rows.layout.sequence_length
-    return flops_per_token(rows.model, length) * length * rows.layout.global_batch
-
-
 def mfu(rows: Rows, step_time: np.ndarray) -> np.ndarray:
-    """`model_flops` a second, as a share of the dense 16-bit peak, whatever the precision."""
-    return model_flops(rows) / (step_time * rows.layout.devices * rows.cluster.flops)
+    """The model's FLOPs a second, as a share of the dense 16-bit peak, whatever the precision.
+
+    Attention counts as causal, and nothing as recomputed.
+    """
+    length = rows.layout.sequence_length
+    in_a_step = flops_per_token(rows.model, length) * length * rows.layout.global_batch
+    return in_a_step / (step_time * rows.layout.devices * rows.cluster.flops)
 
 
 def converted_mfu(rows: Rows, logged: np.ndarray) -> np.ndarray:

@@ -77,31 +77,6 @@ def bench(
         timeout: how long a peer may take to join, or stay silent.
         progress: called after each size with the result so far, the sizes done, and their total.
     """
-    options = _options(min_bytes, max_bytes, factor, devices, collective, backend, dtype)
-    options = options._replace(compute=compute)
-    if measured_on is not None:
-        catalogue().find(measured_on, "--measured-on")
-    rating = None if link is None else parse_bandwidth(link, "--link")
-    try:
-        result = _measure(options, progress, emulate, coordinator, processes, process_id, timeout)
-    except BackendStarted:
-        if jax.distributed.is_initialized():
-            raise
-        result = _measure_in_new_process(options, emulate)
-    result = replace(result, _measured_on=measured_on, _link=rating)
-    warn(result.warnings if result.leader else ())
-    return result
-
-
-def _options(
-    min_bytes: float | str | None,
-    max_bytes: float | str | None,
-    factor: float | str,
-    devices: Sequence[int] | int | str | None,
-    collective: Sequence[str] | str,
-    backend: str,
-    dtype: str,
-) -> SweepOptions:
     least, most = _size(min_bytes, "--min-bytes"), _size(max_bytes, "--max-bytes")
     if least and most and least > most:
         raise InputError(f"--min-bytes: {min_bytes} is above --max-bytes {max_bytes}. Swap them.")
@@ -120,7 +95,20 @@ def _options(
             raise InputError(f"{flag}: unknown {unknown[0]!r}. Choose from {', '.join(choices)}.")
     listed = devices if isinstance(devices, int | str | None) else ",".join(map(str, devices))
     counts = None if listed is None else tuple(parse_wholes(str(listed), "--devices"))
-    return SweepOptions(tuple(names), counts, least, most, step, backend, dtype)
+    options = SweepOptions(tuple(names), counts, least, most, step, backend, dtype, compute)
+    if measured_on is not None:
+        catalogue().find(measured_on, "--measured-on")
+    rating = None if link is None else parse_bandwidth(link, "--link")
+
+    try:
+        result = _measure(options, progress, emulate, coordinator, processes, process_id, timeout)
+    except BackendStarted:
+        if jax.distributed.is_initialized():
+            raise
+        result = _measure_in_new_process(options, emulate)
+    result = replace(result, _measured_on=measured_on, _link=rating)
+    warn(result.warnings if result.leader else ())
+    return result
 
 
 def _size(given: float | str | None, flag: str) -> float | None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -155,11 +156,9 @@ def _store_run(folder: Path, name: str, files: Mapping[str, str]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count():
         run_folder = folder / (f"{name}.{attempt}" if attempt else name)
-        try:
+        with suppress(FileExistsError):
             run_folder.mkdir()
             break
-        except FileExistsError:
-            continue
     paths = [run_folder / Path(file).name for file in files]
     for path, text in zip(paths, files.values(), strict=True):
         storage.write_atomically(path, text)
