@@ -55,9 +55,8 @@ def _prediction_sections(posterior: Posterior, rows: Rows, changed: bool) -> dic
 
 def _fitted_rates(posterior: Posterior) -> np.ndarray:
     """The best fit's throughput for each run of the series."""
-    return (prediction.step_units(posterior, posterior.runs) / posterior.fitted)[
-        posterior.usual.runs
-    ]
+    rates = prediction.step_units(posterior, posterior.runs) / posterior.fitted
+    return rates[posterior.usual.runs]
 
 
 def _run_rows(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> pd.DataFrame:

@@ -174,9 +174,9 @@ class FitResult(ChartedResult):
                     "it does not know of set that run's speed. Check its columns, and repeat it."
                 )
             return tuple(found)
-        if (largest := self.training.runs.devices.max()) > self.training.curve.devices[-1] and (
-            self.training.outliers[self.training.runs.devices == largest].all()
-        ):
+        devices, outliers = self.training.runs.devices, self.training.outliers
+        largest = devices.max()
+        if largest > self.training.curve.devices[-1] and outliers[devices == largest].all():
             found.append(
                 f"The largest run, on {largest:,.0f} devices, is set aside as an outlier. If it is "
                 "what that size really gives, the predictions are wrong. Repeat it."

@@ -138,10 +138,9 @@ def _between_nodes(
         advice += remedies.in_words(posterior)
     advice += "" if path_known else " NCCL_DEBUG=INFO shows whether NCCL fell back to sockets."
     where = f"From {plural(curve.nodes[first], 'node')} to {curve.nodes[last]:.0f}"
-    most = ", and the second node costs the most" * bool(
-        at_second and curve.nodes[first + 1] == 2 < curve.nodes[last]
-    )
-    aside = ", beside what its smaller batch costs" * bool(shrunk)
+    second_costs_most = at_second and curve.nodes[first + 1] == 2 < curve.nodes[last]
+    most = ", and the second node costs the most" if second_costs_most else ""
+    aside = ", beside what its smaller batch costs" if shrunk else ""
     message = f"{where}, each device loses {loss:.0%} of its throughput{aside}{most}. {advice}"
     yield cost, "inter_node_communication", message
 

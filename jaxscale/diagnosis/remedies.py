@@ -79,11 +79,8 @@ def _named(remedy: Remedy, batch_known: bool) -> str:
     if remedy.change == "zero1":
         return "ZeRO-1"
     if remedy.change == "micro_batch":
-        return (
-            f"a micro-batch of {layout.batch_per_device:g}"
-            if batch_known
-            else "twice the micro-batch"
-        )
+        size = layout.batch_per_device
+        return f"a micro-batch of {size:g}" if batch_known else "twice the micro-batch"
     nodes = layout.shard_size * layout.nodes / layout.devices
     group = "a node" if nodes <= 1 else f"{nodes:.0f} nodes"
     return f"sharding inside {group} (--shard-size {layout.shard_size:.0f})"

@@ -78,11 +78,9 @@ class ScaledSchedule(ChartedResult):
     @property
     def warnings(self) -> tuple[str, ...]:
         """What deserves a look, in words."""
-        default_rule = DEFAULT_RULES[self.optimizer]
+        batch, default_rule = self.stages[-1].batch, DEFAULT_RULES[self.optimizer]
         return (
-            *words.batch_warnings(
-                self.stages[-1].batch, self.scale, self.critical_batch, self.unit
-            ),
+            *words.batch_warnings(batch, self.scale, self.critical_batch, self.unit),
             *words.rule_warnings(self.optimizer, self.rule, default_rule, self.rates),
         )
 

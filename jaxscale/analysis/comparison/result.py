@@ -84,9 +84,8 @@ def _opened(source: FitResult | storage.PathLike) -> tuple[FitResult, Side]:
 
 def _timed(result: FitResult) -> Posterior | None:
     """Its posterior, if any of its runs has a speed."""
-    return (
-        result.posterior if result.posterior and np.any(result.posterior.step_times > 0) else None
-    )
+    posterior = result.posterior
+    return posterior if posterior and np.any(posterior.step_times > 0) else None
 
 
 def _emulated(result: FitResult) -> bool:

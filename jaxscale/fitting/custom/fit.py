@@ -69,19 +69,16 @@ def fit_law(
 
     rng, observed = np.random.default_rng(0), np.log(table["throughput"].to_numpy(float))
     best = _best_fit(traced, first, observed, runs, limits, rng)
-    fitted, jacobian = (
-        traced.evaluate(best.position[None], runs)[0],
-        traced.jacobian(best.position, runs),
-    )
+    fitted = traced.evaluate(best.position[None], runs)[0]
+    jacobian = traced.jacobian(best.position, runs)
     seen = identifiability(jacobian)
     spare = len(table) - seen.rank
     noise = float(np.sqrt(best.squares / spare)) if spare else None
     levels = _noise_levels(noise, spare, rng)
     # Runs that pull hard against a bound would pin every draw to it, which looks like certainty.
     # So the pull is cut to one standard error.
-    pull = _pull(jacobian / seen.scale, observed - fitted) / max(
-        noise or _ASSUMED_NOISE[0], _LEAST_NOISE
-    )
+    standard_error = max(noise or _ASSUMED_NOISE[0], _LEAST_NOISE)
+    pull = _pull(jacobian / seen.scale, observed - fitted) / standard_error
     centre = fitted + (observed - fitted) / max(pull, 1)
     targets = centre + levels[:, None] * rng.standard_normal((DRAWS, len(table)))
     # The optimum is a poor start where a parameter has run off to where it has no effect.
@@ -133,10 +130,8 @@ def _parse_parameters(start: Mapping[str, float], bounds: Bounds) -> tuple[np.nd
             raise InputError(f"start[{name!r}]: {value!r:.60} is not one finite number. Give one.")
         try:
             low, high = bounds.get(name, (None, None))
-            low, high = (
-                float(-np.inf if low is None else low),
-                float(np.inf if high is None else high),
-            )
+            low = float(-np.inf if low is None else low)
+            high = float(np.inf if high is None else high)
         except (TypeError, ValueError):
             low = high = np.nan
         if not low < high:

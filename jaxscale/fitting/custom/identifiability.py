@@ -29,9 +29,8 @@ class Identifiability(NamedTuple):
 
     def correlated_groups(self) -> list[tuple[int, ...]]:
         """Each set of parameters that can nearly make up for one another."""
-        return [
-            group for group in _groups(abs(self.correlation) > _HIGH_CORRELATION) if len(group) > 1
-        ]
+        groups = _groups(abs(self.correlation) > _HIGH_CORRELATION)
+        return [group for group in groups if len(group) > 1]
 
     def can_predict(self, jacobian: np.ndarray) -> np.ndarray:
         """For each row of a new Jacobian, whether no blind direction changes that prediction."""

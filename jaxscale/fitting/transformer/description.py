@@ -113,9 +113,8 @@ def _degrees(columns: Columns, model: Model, cluster: Cluster) -> dict[str, np.n
     guesses = {"tensor_parallel": tensor, "pipeline_parallel": rest / tensor}
     degrees = {name: columns.guess(name, guess, guess > 1) for name, guess in guesses.items()}
     # Experts are usually spread over as much of the fast domain as they divide.
-    data_ranks = (
-        columns.numbers("devices") / degrees["tensor_parallel"] / degrees["pipeline_parallel"]
-    )
+    devices = columns.numbers("devices")
+    data_ranks = devices / degrees["tensor_parallel"] / degrees["pipeline_parallel"]
     domain = np.maximum(cluster.fast_domain, cluster.devices_per_node)
     sizes = np.maximum(model.experts, 1), data_ranks, 2 ** np.floor(np.log2(domain))
     spread = np.gcd.reduce(np.array(sizes, int)) * 1.0

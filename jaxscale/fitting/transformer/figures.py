@@ -25,9 +25,8 @@ _MOST_BROKEN_DOWN = 64
 
 def own_work(step: Step) -> np.ndarray:
     """The share of each step that a device spends on its own work."""
-    return sum(getattr(step, part) for part in _OWN_WORK) / np.asarray(
-        step.total - step.unexplained
-    )
+    own = sum(getattr(step, part) for part in _OWN_WORK)
+    return own / np.asarray(step.total - step.unexplained)
 
 
 def _word(levels: dict[str, int], values: np.ndarray) -> np.ndarray:
@@ -79,8 +78,7 @@ def breakdowns(calibration: Calibration, rows: Rows, predicted: Mapping[str, Any
     step, held = calibration.step(first), calibration.memory(first)
     sizes = {part: getattr(held, part) for part in _MEMORY_PARTS}
     sizes["overhead"] = calibration.peak(first) - held.allocated
-    seconds = _adding_up(
-        {part: getattr(step, part) for part in _TIME_PARTS}, predicted["step_time"]
-    )
-    pairs = zip(seconds, _adding_up(sizes, predicted["memory"]), strict=True)
+    seconds = {part: getattr(step, part) for part in _TIME_PARTS}
+    times = _adding_up(seconds, predicted["step_time"])
+    pairs = zip(times, _adding_up(sizes, predicted["memory"]), strict=True)
     return [Parts(row, *pair) for row, pair in enumerate(pairs)]

@@ -80,9 +80,8 @@ def free_bytes(pool: DevicePool) -> float:
 def _free_host_bytes() -> float:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2]
     with contextlib.suppress(OSError, IndexError):
-        limits[0] = 1024 * int(
-            Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
-        )
+        kibibytes = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
+        limits[0] = 1024 * int(kibibytes)
     with contextlib.suppress(OSError, ValueError):  # a container's limit; "max" where there is none
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) / 2)
     return min(limits)
