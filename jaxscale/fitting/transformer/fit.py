@@ -17,6 +17,7 @@ from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.scale import Scale
+from jaxscale.core.units import format_gib
 from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.posterior import MEASURED, Known, Parts, Posterior, Usual
 from jaxscale.fitting.prediction import far_beyond
@@ -40,10 +41,8 @@ _LOOSE = ("shard_size", "params", "device_memory")
 
 def timed(table: pd.DataFrame) -> np.ndarray:
     """A mask of the runs with a rate or a step time. Others have a peak memory, or ran out."""
-    measured = [
-        pd.notna(table[name].array) for name in ("throughput", "step_time") if name in table
-    ]
-    return np.any([np.full(len(table), False), *measured], axis=0)
+    columns = Columns(table)
+    return pd.notna(columns["throughput"]) | pd.notna(columns["step_time"])
 
 
 def is_one_job(table: pd.DataFrame) -> bool:
@@ -163,7 +162,7 @@ class TransformerFit(Posterior):
         if self.series is not None:
             runs = np.flatnonzero(timed(self.table))
             return Usual(columns, runs, runs[self.series.on_curve], self.series.job.scaling)
-        table, alike = Columns(self.table), timed(self.table).copy()
+        table, alike = Columns(self.table), timed(self.table)
         for name in (name for name in _KEPT if name in table and name not in _LOOSE):
             alike &= table.texts(name) == table.texts(name)[self.reference]
         alike[self.reference] = True
@@ -276,10 +275,18 @@ class TransformerFit(Posterior):
         for name, given in (("framework", "--framework"), ("accelerator", "--measured-on")):
             named = {*getattr(rows, name).tolist()} - {""}
             if named and own and not getattr(self.runs, name)[self.reference]:
-                found.append(words.taken_as_a_change(name, min(named), given))
+                found.append(
+                    f"The runs name no {name}, so {min(named)[:80]} is taken to be another one. If "
+                    f"they used it, fit again with {given}."
+                )
         if not any(self.calibration.fits(rows.take(part)).max() >= 0.5 for part in rows.blocks()):
             peaks = self.calibration.peak(rows)
-            found.append(words.fits_nowhere(peaks.min(), rows.cluster.memory[peaks.argmin()]))
+            found.append(
+                f"No layout here is likely to fit: the least takes {format_gib(peaks.min())}, and "
+                f"a device has {format_gib(rows.cluster.memory[peaks.argmin()])}. Lower the "
+                "micro-batch, recompute, or shard or split the model further; "
+                "`jaxscale plan --model` finds a layout that fits."
+            )
         return found
 
     def measured_on(self, node: Offer | None, memory: float | None) -> "TransformerFit":
