@@ -30,8 +30,6 @@ from jaxscale.fitting.scaling.trend import Trend
 from jaxscale.fitting.transformer import TransformerFit
 from jaxscale.readers import doubts
 
-_GAINS = 1.12  # the least speedup that counts as one
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitResult(ChartedResult):
@@ -112,7 +110,7 @@ class FitResult(ChartedResult):
     def _decisive_doubt(self) -> Doubt | None:
         """A reading that makes the job look slow, where another is as plausible."""
         curve = None if self.training is None else self.training.curve
-        slow = curve is not None and curve.throughput[-1] < _GAINS * curve.throughput[0]
+        slow = curve is not None and curve.throughput[-1] < words.GAINS * curve.throughput[0]
         codes = ("no_batch", "whole_job") if slow else ("no_batch",)
         return next((one for one in self.measurements.doubts if one.code in codes), None)
 

@@ -2,8 +2,10 @@
 
 from jaxscale.core.evidence import Bandwidth
 from jaxscale.core.units import format_bandwidth, format_number, plural
+from jaxscale.diagnosis.findings import HEALTHY
 from jaxscale.fitting.scaling import Runs
 
+GAINS = 1.12  # the least speedup that counts as one
 _CAUSES = {
     "impossible_figure": "But a figure is impossible, so check the inputs first.",
     "knee": "It has reached a knee: expect little from more devices.",
@@ -33,10 +35,10 @@ def scaling_verdict(curve: Runs | None, first_finding: str | None) -> str:
     first, last = curve.devices[[0, -1]]
     speedup = curve.throughput[-1] / curve.throughput[0]
     kept = speedup * first / last
-    if speedup < 1.12 and kept < 0.85:
+    if speedup < GAINS and kept < HEALTHY:
         grade = "Gets slower" if speedup < 0.9 else "Gains nothing from more devices"
     else:
-        grade = "Scales " + ("well" if kept >= 0.85 else "fairly" if kept >= 0.65 else "poorly")
+        grade = "Scales " + ("well" if kept >= HEALTHY else "fairly" if kept >= 0.65 else "poorly")
     return (
         f"{grade}: {plural(last, 'device')} give {format_number(speedup)} times the throughput of "
         f"{first:,.0f} ({kept:.0%} efficiency). {cause}"

@@ -27,8 +27,8 @@ RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 _HALVING_MISS = 0.1  # in log time: a rule that misses by this much loses half of its weight
 # The share of draws that keep the last efficiency, so that a 90% interval always allows it.
 _LEVELS_OFF = 0.1
-# Evenly spread over the unit cube: each draw's share of the law, its rule, and if its loss stops.
-_SHARES, _PICKS, _STOPS = (np.outer([0.7548776662, 0.569840291, 2**0.5], range(DRAWS)) + 0.5) % 1
+# Evenly spread over the unit square, for each draw's share of the law and its rule.
+_SHARES, _PICKS = (np.outer([0.7548776662, 0.5698402910], range(DRAWS)) + 0.5) % 1
 _continued_step = compiled(continued_step)
 
 
@@ -90,7 +90,7 @@ def blend(last: LastSizes, weights: np.ndarray, exact: np.ndarray) -> Continuati
     """
     rules = weights[1:] / (1 + (last.misses / _HALVING_MISS) ** 2)  # a Cauchy likelihood
     picks = np.searchsorted(np.cumsum(rules), _PICKS * rules.sum())
-    growing = _STOPS > _LEVELS_OFF
+    growing = _SHARES > _LEVELS_OFF
     found = Continuation(
         horizon=np.full(DRAWS, last.horizon),
         model_weight=np.where(exact, 1, growing * _SHARES ** (rules.sum() / weights[0])),

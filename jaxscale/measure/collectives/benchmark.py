@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxscale.core import storage
 from jaxscale.core.catalogue.hardware import catalogue
@@ -93,8 +94,8 @@ def bench(
     ):
         if unknown := [name for name in given if name not in choices]:
             raise InputError(f"{flag}: unknown {unknown[0]!r}. Choose from {', '.join(choices)}.")
-    listed = devices if isinstance(devices, int | str | None) else ",".join(map(str, devices))
-    counts = None if listed is None else tuple(parse_wholes(str(listed), "--devices"))
+    listed = ",".join(map(str, np.ravel(np.array(devices))))
+    counts = None if devices is None else tuple(parse_wholes(listed, "--devices"))
     options = SweepOptions(tuple(names), counts, least, most, step, backend, dtype, compute)
     if measured_on is not None:
         catalogue().find(measured_on, "--measured-on")

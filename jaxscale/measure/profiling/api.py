@@ -63,7 +63,8 @@ def profile(
     """
     sizes = _counts(batch_per_device, "--batch-per-device", MAX_BATCH)
     counts = _counts(devices, "--devices", units.MAX_DEVICES)
-    if steps is not None and units.parse_whole(steps, "--steps", MAX_STEPS) < MIN_STEPS:
+    steps = None if steps is None else units.parse_whole(steps, "--steps", MAX_STEPS)
+    if steps is not None and steps < MIN_STEPS:
         raise InputError(f"--steps: {steps} is too few to time. Give {MIN_STEPS} or more.")
     given = [argument is not None for argument in (loss, parameters, batch)]
     if any(given) and (not all(given) or params is not None):
@@ -86,7 +87,7 @@ def profile(
         else:
             task = tasks.users_own(loss, parameters, batch, sizes)
         optimizer = optimizer or optax.adam(1e-4, eps=1e-4)  # the usual eps is zero in fp16
-        profiler = Profiler(cluster, layouts, task, optimizer, steps and int(steps), Path(scratch))
+        profiler = Profiler(cluster, layouts, task, optimizer, steps, Path(scratch))
         kept = Path(out) if out is not None and cluster.leader else None
         return cluster.run(lambda: _record(profiler, kept, progress or (lambda *_: None)))
 
