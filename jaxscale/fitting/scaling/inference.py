@@ -48,6 +48,7 @@ _OVERHEADS = ("latency", "node_latency", "contention", "jitter", "slowdown", "lo
 OVERHEAD_NOISE = 6.0
 _MOST_NOISE = 0.25
 _LEAST_NOISE = 0.001  # of a future run: real runs do not repeat more closely
+_FEW_RUNS = 4  # past this many, what they miss of the noise falls as one over their number
 _STRIDES = np.array([1.0, 1, 0.7, 0.5, 0.7, 0.3, 0.5])
 _NOISE = np.array([kind.noise for kind in KINDS])
 # For each regime, the first one that differs from it only in noise.
@@ -275,7 +276,8 @@ def _noise_of(problem: Problem, modes: solver.Mode, factor: np.ndarray) -> np.nd
     seen = np.sum((modes.precision * modes.residual**2)[:, :cells], axis=1)
     count = float(problem.data.weight[:cells].sum())
     spare = max(count - 10, 0)
-    ratio = (10 * np.where(_EXACT, 1, factor**2) + seen * spare / count) / (10 + spare)
+    unseen = 1 + (factor**2 - 1) * min(_FEW_RUNS / cells, 1)
+    ratio = (10 * np.where(_EXACT, 1, unseen) + seen * spare / count) / (10 + spare)
     scatter, freedom = problem.scatter
     amplification = 1 + OVERHEAD_NOISE * np.clip(modes.overhead[:, :cells].mean(axis=1), 0, 1)
     noise = np.maximum(_NOISE * np.sqrt(ratio), _LEAST_NOISE)
