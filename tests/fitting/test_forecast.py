@@ -59,7 +59,8 @@ def test_the_draws_and_a_stored_fit_give_the_blended_forecast(tmp_path):
 
 def test_the_rules_lose_weight_where_they_missed_the_last_run():
     steady, sudden = fit([1.5, 1.58, 1.66, 1.75]), fit([1.5, 1.51, 1.52, 2.2])
-    weights = [np.mean(one.draws.continuation.model_weight) for one in (steady, sudden)]
+    shares = (one.draws.continuation.model_weight for one in (steady, sudden))
+    weights = [share[share > 0].mean() for share in shares]  # the rest keep the last efficiency
     assert weights[0] < 0.5 < 0.75 < weights[1]
 
 

@@ -40,7 +40,7 @@ from jaxscale.fitting.scaling.priors import (
 )
 from jaxscale.fitting.scaling.regimes import CLIFF, CLIFF_HEIGHT, KINDS, PLAIN_RING, TEXTBOOK
 
-CHAINS = 8
+CHAINS = 4
 BLOCKS = DRAWS // CHAINS
 # With the links, these make a step longer than its compute.
 _OVERHEADS = ("latency", "node_latency", "contention", "jitter", "slowdown", "loader_time")
@@ -176,7 +176,7 @@ def _steepest(problem: Problem, residual: np.ndarray) -> tuple[int, float, float
 
 def _unrounded(problem: Problem) -> float:
     """A factor on the chance of a textbook law. Tables made from one are seldom rounded."""
-    return float(_TEXTBOOK_NOISE / max(problem.rounding.mean(), _TEXTBOOK_NOISE))
+    return float(_TEXTBOOK_NOISE / max(problem.rounding.mean(), _TEXTBOOK_NOISE)) ** 2
 
 
 def search(
