@@ -14,6 +14,7 @@ from jaxscale.analysis.anchors import agreed, benchmarked, benchmarked_link
 from jaxscale.analysis.description import Description, describe
 from jaxscale.analysis.result import FitResult
 from jaxscale.core import storage
+from jaxscale.core.columns import about
 from jaxscale.core.errors import InputError, JaxscaleError, warn
 from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
@@ -60,7 +61,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
     if shaped is None or (scales and is_one_job(series)):
         training = _fit_scaling(measurements, facts, collective)
     posterior = choose(training, shaped, measurements.runs)
-    if shaped is None and posterior is not None:
+    if shaped is None and posterior is not None and description.typed & set(about("layout")):
         misfits(posterior.runs, description.typed, {"sequence_length", "accumulation"})
     return FitResult(measurements, training, collective, facts.link, shaped, posterior)
 

@@ -41,8 +41,9 @@ _LOOSE = ("shard_size", "params", "device_memory")
 
 def timed(table: pd.DataFrame) -> np.ndarray:
     """A mask of the runs with a rate or a step time. Others have a peak memory, or ran out."""
-    columns = Columns(table)
-    return pd.notna(columns["throughput"]) | pd.notna(columns["step_time"])
+    blank = np.full(len(table), np.nan)
+    rates, times = table.get("throughput", blank), table.get("step_time", blank)
+    return pd.notna(np.asarray(rates)) | pd.notna(np.asarray(times))
 
 
 def is_one_job(table: pd.DataFrame) -> bool:
