@@ -35,6 +35,8 @@ from jaxscale.fitting.transformer.fit import (
 )
 from jaxscale.readers.keywords import for_reading
 
+# With no shape, only these flags can break a rule.
+_LAYOUT = {*about("layout"), "model_parallel"}
 Source = storage.PathLike | Sequence[storage.PathLike] | pd.DataFrame | Measurements
 T = TypeVar("T")
 
@@ -61,7 +63,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
     if shaped is None or (scales and is_one_job(series)):
         training = _fit_scaling(measurements, facts, collective)
     posterior = choose(training, shaped, measurements.runs)
-    if shaped is None and posterior is not None and description.typed & set(about("layout")):
+    if shaped is None and posterior is not None and description.typed & _LAYOUT:
         misfits(posterior.runs, description.typed, {"sequence_length", "accumulation"})
     return FitResult(measurements, training, collective, facts.link, shaped, posterior)
 
