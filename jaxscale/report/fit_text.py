@@ -82,8 +82,8 @@ def _time_split(document: Document) -> str | None:
     told = {part: share for part, share in told.items() if share >= _LEAST_SHARE}
     if told.keys() <= {"compute"}:
         untold = "these runs cannot tell where the time goes. `jaxscale.Recorder` can."
-        alone = len({row["devices"] for row in document["measured"]}) == 1
-        return f"{where}, {untold}" if alone else None  # a curve has its findings
+        alone = len({(run["devices"], run["nodes"]) for run in document["runs"]}) == 1
+        return f"{where}, {untold}" if alone else None  # several sizes have their findings
     named = [
         f"{PART_NAMES[part]} {told[part]:.0%}" for part in sorted(told, key=lambda p: -told[p])
     ]

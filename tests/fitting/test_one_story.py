@@ -72,7 +72,7 @@ def test_typed_hours_are_a_whole_run(cli, times):
 
 def test_the_same_devices_on_two_nodes_are_shown_and_explained(screen):
     out = screen("gpus,nodes,s/it\n2,1,4.0\n2,2,40.0", "--params", "14B", "--sharding", "zero3")
-    assert "2 2 unknown 0.05" in out
+    assert "2 2 unknown 0.05" in out and "cannot tell" not in out
     assert "inter_node_communication: The same 2 devices take 10 times as long on 2 nodes" in out
 
 
