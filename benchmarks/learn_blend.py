@@ -44,7 +44,8 @@ def _losses(seen: Series, ahead: pd.DataFrame, priors: Priors) -> np.ndarray:
     sizes = ahead.filter(["devices", "nodes", "batch_per_device", "accumulation"])
     fit, rows = trend.fit, request(trend, **sizes.to_dict("list"))
     measured = np.log(step_units(trend, rows) / ahead.throughput.to_numpy())
-    law, exact = fit.posterior._replace(continuation=None), fit.posterior.continuation[1] == 1
+    law = fit.posterior._replace(continuation=None)
+    exact = fit.posterior.continuation.model_weight == 1
     last = stacking.last_sizes(fit.job, fit.runs, law, None)
     losses = []
     for *weights, factor in GRID:

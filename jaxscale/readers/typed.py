@@ -9,6 +9,7 @@ from jaxscale.core.units import MAX_DEVICES, parse_whole
 from jaxscale.readers import checks, measures
 from jaxscale.readers.doubts import sentence
 from jaxscale.readers.tabular import cells
+from jaxscale.readers.tabular.roles import METRIC_ROLES
 
 _REMEDY = "Write DEVICES=FIGURE, as in 8=1531.9, 4=0.5s/it, 4=300ms or 16=3e4tokens/s."
 _PER_DEVICE = "say so, as in --run 8=3400tokens/s/GPU"
@@ -29,7 +30,7 @@ def _parse_run(text: str) -> tuple[dict[str, Any], measures.Measure]:
         value, unit = value / 60, "min"
     timed = measures.refine(measures.SECONDS, unit) if unit else None
     if (seconds := measures.TIME_SUFFIXES.get(unit.lower(), 0)) >= 60:  # no step takes minutes
-        timed = measures.Measure("throughput", "runs/s", seconds, inverse=True)
+        timed = METRIC_ROLES["run_time"]._replace(scale=seconds)
     measure = timed or measures.refine(measures.RATE, unit)
     if measure is None or measure.per == "node":
         raise InputError(f"{place}: unknown unit {unit!r}. {_REMEDY}")

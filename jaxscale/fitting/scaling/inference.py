@@ -59,8 +59,7 @@ _ROUGH = np.transpose([(1e-3, 1e-5) if kind in TEXTBOOK else (0.015, 0.005) for 
 # A regime this far behind in log evidence after the first pass is not refined.
 _PRUNING_MARGIN = 3.0
 _CLIFF = KINDS.index(CLIFF)
-_TEXTBOOK_NOISE = _NOISE.min()
-_TEXTBOOK = _NOISE == _TEXTBOOK_NOISE
+_NOISELESS = _NOISE.min() == _NOISE  # the textbook laws that a table must match to the digit
 _SHARD_KNEE = NAMES.index("shard_knee")
 _EXACT = np.array([kind in (*TEXTBOOK, PLAIN_RING) for kind in KINDS])
 _WALK = np.array([kind.walk for kind in KINDS])
@@ -175,8 +174,8 @@ def _steepest(problem: Problem, residual: np.ndarray) -> tuple[int, float, float
 
 
 def _unrounded(problem: Problem) -> float:
-    """A factor on the chance of a textbook law. Tables made from one are seldom rounded."""
-    return float(_TEXTBOOK_NOISE / max(problem.rounding.mean(), _TEXTBOOK_NOISE)) ** 2
+    """A factor on the chance of a noiseless law. Tables made from one are seldom rounded."""
+    return float(_NOISE.min() / max(problem.rounding.mean(), _NOISE.min())) ** 2
 
 
 def search(
@@ -188,7 +187,7 @@ def search(
     how much of each step is overhead. The second pass starts where the first ended.
     """
     means, factors, log_chances = regime_priors(job, runs, problem.scales, priors)
-    log_chances = log_chances + _TEXTBOOK * np.log(_unrounded(problem))
+    log_chances = log_chances + _NOISELESS * np.log(_unrounded(problem))
     data, scales = problem.data, problem.scales
     rough = _regimes(problem, means, factors, np.full(len(data.value), 0.2), *_ROUGH)
     starts = np.zeros((len(KINDS), DRIFT + SIZE))
@@ -298,6 +297,7 @@ def infer(
     position = modes.position[best]
     centre = regimes.mean[best] + regimes.factor[best] @ heavy_tailed(position[DRIFT:])
     noise = np.repeat(_noise_of(problem, modes, priors.noise_factor)[chosen], CHAINS)
+    fitted_noise = _noise_of(problem, modes, np.ones(1))[chosen]
     within_cell = np.log(runs.step_time / problem.scales.seconds) - problem.data.value[problem.cell]
     overhead = np.clip(modes.overhead[best, problem.cell].mean(), 0, 1)
     # Runs with no shards cannot show a shard group's knee, whatever other knee they have.
@@ -309,10 +309,7 @@ def infer(
         noise=noise.astype(np.float32).astype(float),
         outlier_posterior=(chances @ np.nan_to_num(modes.outlier_posterior))[problem.cell],
         misses=within_cell + modes.residual[best, problem.cell],
-        scatter=float(
-            np.sqrt(np.mean(_noise_of(problem, modes, np.ones(1))[chosen] ** 2))
-            * (1 + OVERHEAD_NOISE * overhead)
-        ),
+        scatter=float(np.sqrt(np.mean(fitted_noise**2)) * (1 + OVERHEAD_NOISE * overhead)),
         converged=bool(modes.converged[best]),
         coordinates=coordinates.T,
         kinds=np.repeat(chosen, CHAINS),
