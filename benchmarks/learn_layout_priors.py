@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from traced_runs import timm_runs
 
-from jaxscale import readers
+from jaxscale import Model, readers
+from jaxscale.core.columns import RUN_COLUMNS
 from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.storage import plain
 from jaxscale.fitting.rows import Rows
@@ -82,8 +84,10 @@ def outcomes_of(runs: pd.DataFrame) -> Outcomes:
 
 def rows_of(runs: pd.DataFrame):
     """The layouts of a table of runs."""
-    layouts = runs.drop(columns=["source", "status", "step_time", "memory"], errors="ignore")
-    return describe(readers.read_layouts(layouts))
+    outcomes = ["source", "status", "step_time", "throughput", "memory"]
+    layouts = runs[[name for name in runs if name in RUN_COLUMNS and name not in outcomes]]
+    counts = {name: runs[name].to_numpy() for name in {*runs} & {*Model._fields} - {*RUN_COLUMNS}}
+    return describe(readers.read_layouts(layouts).assign(**counts))
 
 
 def read_runs(paths: Iterable[Path] = RUNS) -> pd.DataFrame:
@@ -91,28 +95,31 @@ def read_runs(paths: Iterable[Path] = RUNS) -> pd.DataFrame:
     return pd.concat([pd.read_csv(path, low_memory=False) for path in paths], ignore_index=True)
 
 
+def source_of(runs: pd.DataFrame) -> Source:
+    """The evidence of one source's runs."""
+    runs = runs.sample(frac=1, random_state=0)
+    rows, outcomes = rows_of(runs), outcomes_of(runs)
+    # The law has no offload of activations. Runs that do not state their recompute may use it.
+    offloads = (runs.model.str.contains("offload") | (runs.source == "maxtext")).to_numpy()
+    stated = (rows.doubt.recompute == 0) & ~offloads & ~rows.model.traced
+    shown = [(TIME, time_evidence(rows, outcomes, RUNS_PER_SOURCE))]
+    if stated.any():
+        held = rows.take(stated), outcomes_of(runs[stated]), 2 * RUNS_PER_SOURCE
+        shown.append((MEMORY, memory_evidence(*held)))
+    laws = {
+        space.name: (evidence.rows, find_mode(space, starting_belief(space), evidence).fit.law)
+        for space, evidence in shown
+        if len(evidence.value)
+    }
+    return Source(laws, set(rows.accelerator.tolist()) - {""})
+
+
 def load_sources(paths: Iterable[Path] = RUNS) -> dict[str, Source]:
     """The evidence of each source."""
-    sources = {}
     # The referee's steps were not timed, and its allocator never ran short.
     counted = pd.read_csv(COUNTED).assign(source="referee", status="ok", device_memory=1e13)
-    for name, runs in pd.concat([read_runs(paths), counted], ignore_index=True).groupby("source"):
-        runs = runs.sample(frac=1, random_state=0)
-        rows, outcomes = rows_of(runs), outcomes_of(runs)
-        # The law has no offload of activations. Runs that do not state their recompute may use it.
-        offloads = runs.model.str.contains("offload").to_numpy() | (name == "maxtext")
-        stated = (rows.doubt.recompute == 0) & ~offloads
-        shown = [(TIME, time_evidence(rows, outcomes, RUNS_PER_SOURCE))]
-        if stated.any():
-            held = rows.take(stated), outcomes_of(runs[stated]), 2 * RUNS_PER_SOURCE
-            shown.append((MEMORY, memory_evidence(*held)))
-        laws = {
-            space.name: (evidence.rows, find_mode(space, starting_belief(space), evidence).fit.law)
-            for space, evidence in shown
-            if len(evidence.value)
-        }
-        sources[name] = Source(laws, set(rows.accelerator.tolist()) - {""})
-    return sources
+    runs = pd.concat([read_runs(paths), counted, timm_runs()], ignore_index=True)
+    return {name: source_of(own) for name, own in runs.groupby("source")}
 
 
 def starting_regimes(space: LawCoordinates) -> Regimes:
@@ -131,7 +138,9 @@ def starting_belief(space: LawCoordinates) -> Belief:
     """The prior before anything is learned."""
     mean = space.usual("")
     # Tools that train adapters or offload run from eager scripts to hand-written kernels.
-    wider = {"together": 0.03} | ({"adapter": 0.12, "offload": 0.08} if space is TIME else {})
+    wider = {"together": 0.03} | (
+        {"adapter": 0.12, "offload": 0.08, "traced": 0.1} if space is TIME else {}
+    )
     return Belief(
         mean=mean,
         site=np.diag(space.spread("site")),

@@ -4,8 +4,8 @@
 
 Models are built on the meta device, so they take no memory. There are three sets: published sizes,
 every causal and image-to-text architecture at its class's defaults, and encoders and
-encoder-decoders, which must be refused. Of a multimodal model, only the text model is counted. The
-exit status is 1 if a count is more than 1% out with no warning of an assumption.
+encoder-decoders, which must be right or refused. Of a multimodal model, only the text model is
+counted. The exit status is 1 if a count is more than 1% out with no warning of an assumption.
 """
 
 import json
@@ -28,7 +28,9 @@ TOLERANCE = 0.01
 CAUSAL = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 MULTIMODAL = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 ENCODERS = (
-    auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES | auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    *auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.items(),
+    *auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.items(),
+    *auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES.items(),
 )
 OUTSIDE_TEXT = re.compile(
     r"vision|visual|audio|image_|video_|projector|connector|qformer|vqmodel|resampler|merger|aligner"
@@ -107,19 +109,22 @@ def compare(title, cases):
     return tally["wrong in silence"]
 
 
-def admitted_encoders():
-    """Print how many encoders and encoder-decoders were not refused."""
+def wrong_encoders():
+    """Print the encoders and encoder-decoders that were not refused, and count the wrong ones."""
     outcomes = {}
-    for kind, name in ENCODERS.items():
+    for kind, name in ENCODERS:
         try:
-            saved = json.loads(transformers.AutoConfig.for_model(kind).to_json_string())
-        except Exception:  # it has no defaults
+            config = transformers.AutoConfig.for_model(kind)
+            with torch.device("meta"):
+                total = getattr(transformers, name)(config).num_parameters()
+        except Exception:  # it has no defaults, or several classes
             continue
+        saved = json.loads(config.to_json_string())
         if "text_config" not in saved:  # those are decoders with an audio tower
-            outcomes[kind] = verdict(saved | {"architectures": [name]}, 1, 1)[0]
-    admitted = [kind for kind, outcome in outcomes.items() if outcome != "refused"]
+            outcomes[name] = verdict(saved | {"architectures": [name]}, total, total)[0]
+    admitted = {name: outcome for name, outcome in outcomes.items() if outcome != "refused"}
     print(f"\nEncoders and encoder-decoders: {len(outcomes)} in all, not refused: {admitted}")
-    return len(admitted)
+    return sum(outcome != "within 1%" for outcome in admitted.values())
 
 
 def main():
@@ -130,7 +135,7 @@ def main():
     cases = {name: (one.pop("model_type"), one) for name, one in published.items()}
     wrong = compare("Published sizes", cases)
     wrong += compare("Every architecture", {kind: (kind, {}) for kind in CAUSAL | MULTIMODAL})
-    return int(wrong + admitted_encoders() > 0)
+    return int(wrong + wrong_encoders() > 0)
 
 
 if __name__ == "__main__":

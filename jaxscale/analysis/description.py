@@ -12,7 +12,7 @@ from jaxscale.core.model import Model
 from jaxscale.core.tables import Measurements
 from jaxscale.fitting.request import node_columns, shape_columns
 from jaxscale.fitting.scaling.job import Facts
-from jaxscale.fitting.transformer import shapes, words
+from jaxscale.fitting.transformer import shapes, traced, words
 from jaxscale.fitting.transformer.trainable import with_adapters
 from jaxscale.readers import doubts, keywords
 
@@ -50,7 +50,10 @@ class Description(NamedTuple):
         if (name := self.columns.get("framework")) and framework_name(name) not in FRAMEWORKS:
             warnings.append(words.unknown_framework(name))
         warnings += config_warnings([self.columns.get("model"), *read.runs.get("model", ())])
-        runs = _in_blanks(keywords.fill(read.runs, self.columns), shape_columns(self.columns))
+        runs, shape = read.runs, shape_columns(self.columns)
+        if "traced_precision" in shape:
+            runs = traced.without_the_code(runs, shape["params"])
+        runs = _in_blanks(keywords.fill(runs, self.columns), shape)
         runs, unsolved = with_adapters(runs)
         return replace(
             read,

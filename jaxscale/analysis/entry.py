@@ -16,6 +16,7 @@ from jaxscale.analysis.result import FitResult
 from jaxscale.core import storage
 from jaxscale.core.columns import about
 from jaxscale.core.errors import InputError, JaxscaleError, warn
+from jaxscale.core.model import Model
 from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import plural
@@ -58,7 +59,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
         return FitResult(measurements, None, collective, facts.link)
     measurements = description.applied_to(measurements)
     shaped, training = _fit_shapes(measurements, description, collective), None
-    series = measurements.runs[timed(measurements.runs)]
+    series = measurements.runs[timed(measurements.runs if shaped is None else shaped.table)]
     scales = series["devices"].nunique() > 1 or (len(series) and collective is not None)
     if shaped is None or (scales and is_one_job(series)):
         training = _fit_scaling(measurements, facts, collective)
@@ -80,6 +81,8 @@ def _fit_shapes(
     # A shape that only a log gave is of no use without the work in a step, and is no fault either.
     if not typed & {"model", "layers"} and missing_for_step_time(table):
         return None
+    if "emulated" in table and table["emulated"].any():
+        table = table.drop(columns=["throughput", "step_time", "memory"], errors="ignore")
     shaped = fit_transformer(table, description.node)
     stated = "accumulation" in table or "global_batch" in table
     misfits(shaped.runs, typed, set() if stated else {"accumulation"})
@@ -137,7 +140,7 @@ def fit(
     accumulation: int | None = None,
     global_batch: int | None = None,
     unit: str | None = None,
-    model: storage.PathLike | None = None,
+    model: Model | storage.PathLike | None = None,
     measured_on: str | None = None,
     **columns: Any,
 ) -> FitResult:
@@ -163,8 +166,8 @@ def fit(
         accumulation: the runs' micro-steps in a step, where they do not state them.
         global_batch: the runs' global batch, where they state no batch.
         unit: "samples/s" (assumed) or "tokens/s", where the runs do not state it.
-        model: a name from `jaxscale models`, or a Hugging Face config.json. With the shape known,
-            the runs may mix layouts and models, and any layout can be predicted.
+        model: a name from `jaxscale models`, a Hugging Face config.json, or a `Model` or its file.
+            With it, the runs may mix layouts and models, and any layout can be predicted.
         measured_on: the runs' node or accelerator, from `jaxscale hardware`.
         columns: other columns of the runs table that hold for every run, such as
             `tensor_parallel`, `recompute`, `layers` or `memory`; and `global_batch_tokens`.
@@ -177,6 +180,8 @@ def fit(
     0.05
     """
     given = {name: value for name, value in locals().items() if name not in ("source", "columns")}
+    if isinstance(source, Measurements) and model is None and not getattr(source, "emulated", True):
+        given["model"] = getattr(source, "model", None)  # a profile on accelerators
     description = describe(**given, **columns)
     if not isinstance(source, Measurements):
         source = readers.read(source, **for_reading(given | columns))

@@ -170,6 +170,8 @@ class FitResult(ChartedResult):
                 "no other job is mixed in."
             )
         if self.training is None:
+            if self.transformer and np.any(self.transformer.table.get("emulated", False)):
+                found.append("A CPU's times say nothing of accelerators: the model alone predicts.")
             worst = choice.misses(self.posterior).max(initial=0) if self.posterior else 0
             if worst > 2 * choice.MISSED:
                 found.append(

@@ -24,6 +24,7 @@ class Cluster(NamedTuple):
         fp4_speedup: the same for 4 bits.
         host_bandwidth: of the link between one device and the host's memory.
         torus: the dimensions of the fast link's torus, as TPUs have. 0 means a switch.
+        fp32_speedup: the peak for fp32 operands over `flops`: a half with TF32.
     """
 
     flops: Array = 989e12
@@ -37,6 +38,7 @@ class Cluster(NamedTuple):
     fp4_speedup: Array = 2.0
     host_bandwidth: Array = 63e9
     torus: Array = 0.0
+    fp32_speedup: Array = 0.5
 
     @classmethod
     def load(cls, name: str) -> "Cluster":

@@ -151,8 +151,9 @@ COLUMNS = {
     "fused_loss": Column("layout", kinds.SWITCH, "Whether the logits are never held whole."),
     "framework": Column("layout", kinds.FRAMEWORK, "megatron, torchtitan, maxtext and so on."),
     "model": Column(
-        "model", kinds.text("NAME|FILE"),
-        "A name from `jaxscale models`, or a Hugging Face config.json.", "model(?:name)?"),
+        "model", kinds.MODEL,
+        "A name from `jaxscale models`, a Hugging Face config.json, or a saved trace.",
+        "model(?:name)?"),
     "params": _essential(
         "model", kinds.PARAMS, "Parameters in the model: 110M, 7B.",
         f"{TOTAL}*(?:model)?param(?:eter)?s?(?:count)?(?:[mb]|[mb]illions?)?"),
@@ -171,10 +172,13 @@ COLUMNS = {
         "ffn(?:hidden)?(?:size|dim)?|intermediatesize|dff"),
     "gated": Column("model", kinds.SWITCH, "Whether an MLP has three matrices, as SwiGLU does."),
     "vocab": Column(
-        "model", kinds.WHOLE, "Tokens in the vocabulary.", "vocab(?:ulary)?(?:size)?"),
+        "model", kinds.WHOLE.or_zero(), "Tokens in the vocabulary; 0 for a model with no logits.",
+        "vocab(?:ulary)?(?:size)?"),
     "tied": Column(
         "model", kinds.SWITCH, "Whether the output layer shares the embedding's weights.",
         "tied?(?:word)?(?:embeddings)?"),
+    "causal": Column(
+        "model", kinds.SWITCH, "Whether a token attends only to earlier ones, as in a decoder."),
     "experts": Column(
         "model", kinds.WHOLE.or_zero(), "Routed experts in a layer.",
         f"{TOTAL}*(?:local|routed)?experts"),

@@ -1,19 +1,25 @@
 """What is trained."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from jaxscale.core import storage
 from jaxscale.core.arrays import Array
 from jaxscale.core.attention import softmax_params
+from jaxscale.core.catalogue.configs import digest
 from jaxscale.core.catalogue.models import load_shape
+from jaxscale.core.errors import warn
 from jaxscale.core.storage import PathLike
 
 
 class Model(NamedTuple):
-    """What is trained: a transformer's shape, or only a parameter count. 0 stands for none.
+    """What is trained: a transformer's shape, any model's traced counts, or only its parameters.
+
+    0 stands for none. A trace's counts are for one micro-step, forward and backward.
 
     Attributes:
         params: parameters in the whole model.
-        layers: transformer blocks. 0 where the shape is not known.
+        layers: transformer blocks; for a trace, its parameters over those of its largest matrix.
         hidden: the width of the residual stream.
         heads: query heads.
         kv_heads: key and value heads.
@@ -40,6 +46,24 @@ class Model(NamedTuple):
         post_norms: 1 where a norm follows attention and the MLP, beside the one before each.
         expert_groups: the groups of neighbouring experts, where routing is limited to some.
         groups_per_token: those that one token may visit.
+        causal: 1 where a token attends only to earlier ones, and 0 in an encoder.
+        patches: the tokens in one image, for a vision transformer.
+        flops_per_sample: with `fixed_flops`, those of a trace's products, convolutions and
+            attention. `recomputed_flops` of them are forward work that is run again.
+        bytes_per_sample: with `fixed_bytes`, what its kernels read and write. `operand_bytes` of
+            them are the products'.
+        kernels_per_sample: with `fixed_kernels`, those that are launched.
+        activations_per_sample: with `fixed_activations`, the bytes at its peak, beside the state.
+        product_flops: with `grouped_flops` and `attention_flops`, a sample's FLOPs by the kind of
+            kernel. Those in another type than `traced_precision` count by their width.
+        padding_flops: what a sample's products would add, if each filled whole tiles.
+        frozen_params: those that get no gradient.
+        constant_bytes: of the other arrays that the loss uses.
+        traced_precision: bits in most products' operands; `traced_weight_bytes` is for a weight.
+        shard_limit: the largest power of two that divides an axis of nearly all the weights.
+        traced_batch: the samples of the batch that it was traced with.
+        eager: 1 for PyTorch, whose host launches each kernel, and 0 for JAX.
+        caveats: the loops and kernels that the trace could not count in full.
     """
 
     params: Array
@@ -70,6 +94,30 @@ class Model(NamedTuple):
     post_norms: Array = 0.0
     expert_groups: Array = 0.0
     groups_per_token: Array = 0.0
+    causal: Array = 1.0
+    patches: Array = 0.0
+    flops_per_sample: Array = 0.0
+    fixed_flops: Array = 0.0
+    recomputed_flops: Array = 0.0
+    bytes_per_sample: Array = 0.0
+    fixed_bytes: Array = 0.0
+    operand_bytes: Array = 0.0
+    kernels_per_sample: Array = 0.0
+    fixed_kernels: Array = 0.0
+    activations_per_sample: Array = 0.0
+    fixed_activations: Array = 0.0
+    product_flops: Array = 0.0
+    grouped_flops: Array = 0.0
+    attention_flops: Array = 0.0
+    padding_flops: Array = 0.0
+    frozen_params: Array = 0.0
+    constant_bytes: Array = 0.0
+    traced_precision: Array = 0.0
+    traced_weight_bytes: Array = 0.0
+    shard_limit: Array = 0.0
+    traced_batch: Array = 0.0
+    eager: Array = 0.0
+    caveats: Array = 0.0
 
     @classmethod
     def of(cls, **shape: float) -> "Model":
@@ -80,7 +128,7 @@ class Model(NamedTuple):
         8030261248.0
         """
         fields = {name: float(value) for name, value in shape.items()}
-        if "heads" in fields:
+        if fields.get("heads"):
             fields.setdefault("kv_heads", fields["heads"])
             fields.setdefault("head_dim", fields["hidden"] / fields["heads"])
         model = cls(**{"params": 0.0, **fields})
@@ -88,12 +136,48 @@ class Model(NamedTuple):
 
     @classmethod
     def load(cls, source: PathLike) -> "Model":
-        """A built-in model by its name, or the one in a Hugging Face `config.json`.
+        """A built-in model by its name, or the one in a Hugging Face `config.json` or from `save`.
 
         >>> round(Model.load("mixtral-8x7b").active_params / 1e9, 1)
         12.9
         """
         return cls.of(**load_shape(source))
+
+    @classmethod
+    def trace(cls, loss: Callable[[Any, Any], Any], params: Any, batch: Any) -> "Model":
+        """Count what the gradient of `loss(params, batch)` does. Nothing is allocated or run.
+
+        Args:
+            params: a pytree of arrays or of their shapes, or a `torch.nn.Module`.
+            batch: the same, with the samples along the first axis.
+
+        >>> import jax
+        >>> weights, inputs = (jax.ShapeDtypeStruct(s, "bfloat16") for s in ((512, 10), (8, 512)))
+        >>> model = Model.trace(lambda w, x: (x @ w).sum(), weights, inputs)
+        >>> model.params, model.flops_per_sample
+        (5120.0, 20480.0)
+        """
+        from jaxscale.core.tracing import count  # `--help` need not load JAX
+
+        fields, warnings = count(loss, params, batch)
+        warn(warnings)
+        return cls.of(**fields)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file for `--model` and `Model.load`."""
+        fields = {"model": self.stated, "digest": digest(self.stated)}
+        storage.write_atomically(path, storage.to_json(storage.header("jaxscale.model") | fields))
+
+    @property
+    def stated(self) -> dict[str, float]:
+        """The fields that differ from their defaults."""
+        fields = self._asdict().items()
+        return {name: float(n) for name, n in fields if n != self._field_defaults.get(name)}
+
+    @property
+    def traced(self) -> Array:
+        """Whether it was counted from its code."""
+        return self.traced_precision > 0
 
     @property
     def value_width(self) -> Array:

@@ -36,7 +36,7 @@ LOW_PRECISION, RECOMPUTE = "fp8 and fp4", "recompute"
 TENSOR, CONTEXT = "tensor parallelism", "context parallelism"
 EXPERTS, PIPELINE = "experts", "pipeline parallelism"
 FAST_LINK, NETWORK, KNEES = "links inside a node", "network between nodes", "large jobs"
-ADAPTERS, OFFLOAD = "adapters", "offload"
+ADAPTERS, OFFLOAD, TRACED = "adapters", "offload", "traced kernels"
 STATE, ACTIVATIONS = "memory for weights and optimiser", "memory for activations"
 OVERHEAD = "memory overhead"
 
@@ -85,6 +85,12 @@ class TransformerCoefficients(NamedTuple):
         dequantise_traffic: bytes that a pass moves to widen each 4-bit weight.
         host_share: of its rating that the link to the host reaches.
         host_update_time: seconds that a node's host needs to update one such parameter.
+        kernel_traffic: the time of a traced kernel that is no product, over that of its bytes.
+        padding_share: of the FLOPs that would fill a traced product's tiles, those that are paid.
+        grouped_slowdown: the time of a grouped convolution's FLOPs, over a product's.
+        kernel_time: seconds that the device needs to start and to drain each traced kernel.
+        dispatch_time: seconds that PyTorch's host needs to launch it.
+        loop_time: the `step_overhead` of a traced model's plain training loop.
     """
 
     matmul_share: Annotated[Array, Term(SPEED, 0.05, 0.02, 0.1)] = 0.78
@@ -125,6 +131,12 @@ class TransformerCoefficients(NamedTuple):
     dequantise_traffic: Annotated[Array, Term(ADAPTERS, 0.7, 0.4)] = 6.0
     host_share: Annotated[Array, Term(OFFLOAD, 0.8, share=True)] = 0.6
     host_update_time: Annotated[Array, Term(OFFLOAD, 0.8, 0.4)] = 2.5e-10
+    kernel_traffic: Annotated[Array, Term(TRACED, 0.25, 0.2, 0.25)] = 1.5
+    padding_share: Annotated[Array, Term(TRACED, 0.4, 0.0, 0.5, share=True)] = 0.25
+    grouped_slowdown: Annotated[Array, Term(TRACED, 0.5, 0.3, 0.5)] = 16.0
+    kernel_time: Annotated[Array, Term(TRACED, 0.4, 0.3, 0.3)] = 3e-6
+    dispatch_time: Annotated[Array, Term(TRACED, 0.4)] = 2e-5
+    loop_time: Annotated[Array, Term(TRACED, 0.8)] = 3e-3
 
 
 class MemoryCoefficients(NamedTuple):

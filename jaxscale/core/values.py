@@ -113,6 +113,12 @@ def _parse_framework(value: Any, place: str) -> str:
     return parse_framework(value, place)
 
 
+def _parse_model(value: Any, _: str) -> str:
+    from jaxscale.core.catalogue.models import described  # nor the catalogue
+
+    return described(value)
+
+
 NUMBER = Values("N", units.parse_number)
 WHOLE = Values("N", units.parse_whole, "whole")
 DEVICES, STEPS, MESSAGE = _whole(units.MAX_DEVICES), _whole(10**15), _whole(_MAX_MESSAGE_BYTES)
@@ -128,6 +134,7 @@ MEMORY = Values("SIZE", _parse_memory)
 BANDWIDTH = Values("SPEED", units.parse_bandwidth)
 RATE_UNIT = Values("RATE", _parse_unit, "text")  # a table may hold other rates too
 FRAMEWORK = Values("NAME", _parse_framework, "text")
+MODEL = Values("NAME|FILE", _parse_model, "text")
 LOWER_CASE = text("NAME")
 
 SWITCH = choice("", {1: _YES, 0: _NO}, "switch")

@@ -10,6 +10,7 @@ from jaxscale.core.units import plural
 from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.transformer import prior
 from jaxscale.fitting.transformer.utilisation import mfu
+from jaxscale.laws.counts import sample_tokens
 
 # Shares of the usual figure: a run is slow under the first if it is also below the usual interval,
 # and under the second in any case.
@@ -24,8 +25,8 @@ _NEXT_TESTS = {
     "for a fallback to sockets with NCCL_DEBUG=INFO.",
     "rate": "Times the devices it would be normal: is the rate one device's, as torchtitan's `tps` "
     "is? If so, give the whole job's.",
-    "host": "With so few tokens in a micro-batch, the likely cause is the host: kernel launches or "
-    "the loader. Double the micro-batch, and rerun on synthetic data.",
+    "host": "With so little work in a micro-batch, the likely cause is the host: kernel launches "
+    "or the loader. Double the micro-batch, and rerun on synthetic data.",
     "device": "A slow network would not explain it. Rerun on synthetic data to rule out the "
     "loader; then check for fp32 arithmetic, unfused attention, offloading, and throttling "
     "(`jaxscale bench --compute`).",
@@ -69,7 +70,8 @@ def _cause(run: Rows, standing: Standing) -> str:
     loss = prior().step(slowed).total / prior().step(run).total
     if loss[0] > np.sqrt(standing.usual_mfu / standing.mfu):
         return "network"
-    tokens = layout.batch_per_device * layout.sequence_length / layout.context_parallel
+    length = sample_tokens(run.model, layout.sequence_length)
+    tokens = layout.batch_per_device * length / layout.context_parallel
     return "host" if tokens[0] < _FEW_TOKENS else "device"
 
 

@@ -8,7 +8,7 @@ from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import pod_warnings
 from jaxscale.core.catalogue.models import config_warnings
 from jaxscale.core.errors import InputError
-from jaxscale.fitting.posterior import Posterior
+from jaxscale.fitting.posterior import Known, Posterior
 from jaxscale.fitting.rows import Rows, whole_if_possible
 
 _SHARES = (
@@ -33,9 +33,17 @@ def with_interval(name: str, draws: np.ndarray, level: float) -> dict[str, np.nd
     return {name: value, f"{name}_low": low, f"{name}_high": high}
 
 
+def known_of(posterior: Posterior, rows: Rows) -> Known:
+    """What is known of these rows. A trace counts in samples, and so do images, unless runs say."""
+    no_tokens = bool(np.any(rows.model.traced & (rows.layout.sequence_length == 1)))
+    if no_tokens or (np.any(rows.model.patches) and not len(posterior.runs)):
+        return posterior.known._replace(unit="samples/s", length=not no_tokens)
+    return posterior.known
+
+
 def units_per_sample(posterior: Posterior, rows: Rows) -> np.ndarray:
     """What one sample of each row counts in the throughput."""
-    known, length = posterior.known, rows.layout.sequence_length
+    known, length = known_of(posterior, rows), rows.layout.sequence_length
     return np.ones(len(rows)) * (known.units_per_sample or length ** (known.unit == "tokens/s"))
 
 
@@ -46,7 +54,7 @@ def step_units(posterior: Posterior, rows: Rows) -> np.ndarray:
 
 def predict(posterior: Posterior, rows: Rows, level: float = 0.9) -> dict[str, Any]:
     """The columns of the prediction table. What the runs do not say is NaN."""
-    known, layout, work = posterior.known, rows.layout, step_units(posterior, rows)
+    known, layout, work = known_of(posterior, rows), rows.layout, step_units(posterior, rows)
     times = with_interval("step_time", posterior.time_draws(rows), level)
     middle, quick, slow = times.values()
     batch_or_nan, time_or_nan = (1 if given else np.nan for given in (known.batch, known.time))

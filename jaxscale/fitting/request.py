@@ -58,7 +58,9 @@ def shape_columns(columns: Mapping[str, Any]) -> dict[str, Any]:
     label = columns.get("model")
     if label is None or {"layers", "hidden"} <= columns.keys():
         return {}
-    shape = {"ffn": 0, "gated": 0, "tied": 0} | models.load_shape(label)
+    shape = dict.fromkeys(("ffn", "gated", "tied", "vocab"), 0.0) | models.load_shape(label)
+    if "params" in shape and Model.load(label).traced:
+        return shape
     if columns.keys() & set(Model._fields) - {"params"}:
         shape.pop("params", None)
     return {} if models.identify(label) and not os.path.exists(label) else shape  # noqa: PTH110
@@ -194,6 +196,12 @@ def request(
     sizes.fill_batch(posterior, table)
     typed_sizes = {name for name, value in asked.items() if value is not None}
     rows = posterior.describe(table, node, {*columns, *typed_sizes} if layouts is None else None)
+
+    if "sequence_length" in typed and rows.model.traced.any():
+        raise InputError(
+            "--sequence-length: a traced model's sample is as it was traced. Drop the flag and "
+            "count in samples, or trace the model again at that length."
+        )
 
     known = posterior.known
     nominal = {"sequence_length": known.length, "accumulation": known.batch and known.shape}

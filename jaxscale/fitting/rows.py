@@ -24,7 +24,7 @@ FULLNESS = len(MEMORY_KINDS)
 # The fields of a `Cluster` that follow from its accelerator, unless a table has them as columns.
 RATINGS = (
     "flops", "memory_bandwidth", "intra_node_bandwidth", "fast_domain", "fp8_speedup",
-    "fp4_speedup", "host_bandwidth", "torus",
+    "fp4_speedup", "host_bandwidth", "torus", "fp32_speedup",
 )  # fmt: skip
 _FOR_ALL_ROWS = ("node", "scale", "misfits")
 Fields = TypeVar("Fields", Model, Layout, Cluster)

@@ -10,7 +10,7 @@ from jaxscale.core import units
 from jaxscale.core.catalogue.hardware import catalogue
 from jaxscale.core.columns import DEGREES, SHAPE_COLUMNS
 from jaxscale.core.divisors import nearest_divisor
-from jaxscale.core.errors import InputError
+from jaxscale.core.errors import InputError, flag
 from jaxscale.core.frameworks import framework_of
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
@@ -19,7 +19,7 @@ from jaxscale.fitting.rows import Rows
 from jaxscale.laws.parallelism import AXES, data
 from jaxscale.laws.parallelism.axis import Rule, divides
 
-_MISCOUNT = 0.1  # stated parameters may differ by this share from the shape's, as for biases
+MISCOUNT = 0.1  # stated parameters may differ by this share from the shape's, as for biases
 
 
 def _place(count: int, row: int) -> str:
@@ -84,7 +84,7 @@ def check_sizes(table: Columns, crowding: float = 1) -> None:
 
 def _model_rules(model: Model) -> Iterator[Rule]:
     yield Rule(
-        np.abs(model.params / model.counted_params - 1) > _MISCOUNT,
+        np.abs(model.params / model.counted_params - 1) > MISCOUNT,
         ("params",),
         "--params says {params:,.0f}, but the model's shape has {counted_params:,.0f}. Drop "
         "--params, or correct the shape.",
@@ -145,7 +145,7 @@ def _setup_rules(rows: Rows, model: Model, layout: Layout) -> Iterator[Rule]:
 def _stated_model(rows: Rows) -> Model:
     """The rows' models, with NaN for all that was guessed or is not known."""
     guessed = {name: pd.notna(put) for name, put in rows.assumed.items() if name in SHAPE_COLUMNS}
-    unknown = rows.model.layers == 0
+    unknown = rows.model.hidden == 0
     fields = rows.model._asdict().items()
     return Model(*(np.where(unknown | guessed.get(name, False), np.nan, v) for name, v in fields))
 
@@ -156,6 +156,8 @@ def misfits(rows: Rows, typed: Set[str], unknown: Set[str] = frozenset()) -> tup
     A rule that concerns a `typed` column is refused. Others are returned as warnings, since a
     table may hold real runs, and a few frameworks pad.
     """
+    for name in sorted(typed & {"params", *SHAPE_COLUMNS}) * bool(rows.model.traced.any()):
+        raise InputError(f"{flag(name)}: a traced model is counted from its code. Drop the flag.")
     model, layout = _stated_model(rows), rows.layout
     layout = layout._replace(**dict.fromkeys(unknown, np.full(len(rows), np.nan)))
     fields = model._asdict() | layout._asdict()

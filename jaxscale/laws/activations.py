@@ -35,9 +35,16 @@ def _autocast(habits: Habits, layout: Layout) -> jax.Array:
     return habits.autocast * narrower * (1 - counts.ramp(layout.sharding, 2))
 
 
-def casts(habits: Habits, layout: Layout) -> jax.Array:
-    """1 where each product makes a 16-bit copy of its fp32 weights."""
-    return _autocast(habits, layout) * counts.ramp(layout.weight_bytes, 3)
+def casts(habits: Habits, model: Model, layout: Layout) -> jax.Array:
+    """1 where each product makes a 16-bit copy of its fp32 weights. A trace has counted its own."""
+    return (model.hidden > 0) * _autocast(habits, layout) * counts.ramp(layout.weight_bytes, 3)
+
+
+def _traced(model: Model, layout: Layout) -> jax.Array:
+    """A trace's peak. What is fixed in it is mostly copies of the weights, which FSDP shards."""
+    sharded = counts.ramp(layout.sharding, 2) * (1 - 1 / counts.shard_ranks(layout)[0])
+    samples = layout.batch_per_device * model.activations_per_sample
+    return counts.widening(model, layout) * samples + (1 - sharded) * model.fixed_activations
 
 
 def saved(habits: Habits, model: Model, layout: Layout) -> Saved:
@@ -47,7 +54,8 @@ def saved(habits: Habits, model: Model, layout: Layout) -> Saved:
     )
     tokens, stream = counts.tokens(layout), counts.stream_elements(model, layout)
     split, visits = tokens / layout.tensor_parallel, counts.visits(model)
-    element, eager, cast = counts.element_bytes(layout), 1 - habits.fused, casts(habits, layout)
+    element, eager = counts.element_bytes(layout), 1 - habits.fused
+    cast = casts(habits, model, layout)
     residual = element + 2 * cast
     eight_bits = habits.saves_fp8 * counts.ramp(16 / layout.precision, 1)
     operand = element - eight_bits
@@ -70,7 +78,8 @@ def saved(habits: Habits, model: Model, layout: Layout) -> Saved:
     outputs = model.heads * model.value_width
     copied = eight_bits * whole + on_attention * apart * element * (1 - cast)
     # Another kind of mixer saves what its projections give and take, as attention does.
-    mixed = jnp.maximum(counts.attention_width(model), model.mixer_params / model.hidden)
+    projected = model.mixer_params / jnp.maximum(model.hidden, 1)
+    mixed = jnp.maximum(counts.attention_width(model), projected)
     attention = split * (element * mixed + copied * outputs)
     scores = split * model.heads * layout.sequence_length * model.attention_share
     scores *= 1 - layout.flash_attention
@@ -99,4 +108,6 @@ def saved(habits: Habits, model: Model, layout: Layout) -> Saved:
     inside = (2 + third) * element * split * widest
     working = 2 * residual * stream + jnp.maximum(inside, 2 * element * scores)
     logit = habits.logit_bytes + layout.fused_loss * (habits.fused_logit_bytes - habits.logit_bytes)
+    each = _traced(model, layout) / model.layers
+    made, kept = made + each, kept + each
     return Saved(made, kept, working, norm + whole * element * stream, logit * split * model.vocab)

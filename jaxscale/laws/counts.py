@@ -61,7 +61,8 @@ def trained_params(model: Model, layout: Layout) -> Array:
     >>> trained_params(Model.load("llama-3.1-8b"), Layout.of(devices=1, lora_rank=16))
     41943040.0
     """
-    return trains_all(layout) * model.params + model.layers * sum(adapter_params(model, layout))
+    adapters = model.layers * sum(adapter_params(model, layout))
+    return trains_all(layout) * (model.params - model.frozen_params) + adapters
 
 
 def expert_share(model: Model) -> Array:
@@ -91,12 +92,14 @@ def attention_width(model: Model) -> Array:
 
 
 def keys_seen(model: Model, sequence_length: Array) -> Array:
-    """Keys that an average query attends to, under a causal mask and any sliding window."""
-    outside = (sequence_length - model.window) * (sequence_length > model.window)
+    """Keys that an average query attends to, under any causal mask and sliding window."""
+    # An encoder's window lies half on each side.
+    reach = model.window * (1 + model.causal) / 2
+    outside = (sequence_length - reach) * (sequence_length > reach)
     windowed = (
         (model.window > 0) * model.window_layers / (model.layers * model.attention_share + 1e-9)
     )
-    return (sequence_length - windowed * outside**2 / sequence_length) / 2
+    return (sequence_length - windowed * outside**2 / sequence_length) / (1 + model.causal)
 
 
 def flops_per_key(model: Model) -> Array:
@@ -119,7 +122,7 @@ def attention_flops(model: Model, sequence_length: Array, causal: bool = True) -
 def flops_per_token(model: Model, sequence_length: Array) -> Array:
     """FLOPs that one token needs, forward and backward. This is the count behind `mfu`.
 
-    Attention is causal, and recomputed work is not counted.
+    Attention counts only what its mask lets through, and recomputed work is not counted.
 
     >>> round(flops_per_token(Model.load("llama-3.1-8b"), 8192) / 1e9, 1)
     51.5
@@ -130,6 +133,17 @@ def flops_per_token(model: Model, sequence_length: Array) -> Array:
 def tokens(layout: Layout) -> Array:
     """Tokens of one micro-batch that a device's tensor group works on."""
     return layout.batch_per_device * layout.sequence_length / layout.context_parallel
+
+
+def sample_tokens(model: Model, sequence_length: Array) -> Array:
+    """The tokens in a sample; for a trace, how often a sample meets an average weight."""
+    uses = 1 + model.flops_per_sample / (6 * model.params)
+    return sequence_length + model.traced * (uses - sequence_length)
+
+
+def widening(model: Model, layout: Layout) -> jax.Array:
+    """The bytes of a trace's activations in this precision, over those that were traced."""
+    return element_bytes(layout) / jnp.maximum(model.traced_precision / 8, 2)
 
 
 def element_bytes(layout: Layout) -> jax.Array:

@@ -89,7 +89,8 @@ def _stage(
     replicas = layout.devices / layout.weight_ranks
     replicated = counts.ramp(replicas, 1) * (1 - counts.ramp(layout.sharding, 0))
     buckets = habits.copied_buckets * replicated * state.gradients
-    always = m.workspace + buckets + habits.bucket_bytes * counts.ramp(layout.sharding, 0)
+    always = m.workspace + model.constant_bytes + buckets
+    always += habits.bucket_bytes * counts.ramp(layout.sharding, 0)
 
     def moment(gradients: Array, saved: Array, logits: Array, buffers: Array) -> _Moment:
         held = state.weights, gradients * state.gradients, state.optimiser

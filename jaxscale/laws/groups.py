@@ -71,7 +71,8 @@ def padding(habits: Habits, model: Model, layout: Layout) -> jax.Array:
 
 def parameter_groups(habits: Habits, model: Model, layout: Layout) -> Groups:
     """The groups of one device."""
-    tensor, whole = layout.tensor_parallel, counts.trains_all(layout)
+    tensor = layout.tensor_parallel
+    whole = counts.trains_all(layout) * (1 - model.frozen_params / model.params)
     dense_ranks, expert_ranks = (n * weight_copies(layout) for n in counts.shard_ranks(layout))
     # Weights that are stored in 8 bits have a transposed copy, and so take 2 bytes all the same.
     stored = jnp.maximum(layout.weight_bytes, 2)

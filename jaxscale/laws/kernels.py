@@ -1,4 +1,4 @@
-"""Seconds that one device computes for, on one micro-batch of a transformer."""
+"""Seconds that one device computes for, on one micro-batch of a shape or of a trace."""
 
 from typing import NamedTuple
 
@@ -17,8 +17,6 @@ _FLASH_PASSES = 3.5
 # The head width at which attention's share of the peak is stated, and the width's worth of time
 # that the softmax takes.
 _USUAL_HEAD, _SOFTMAX_WIDTH = 128, 48
-# An fp32 product runs at about half of the 16-bit peak on tensor cores.
-_FP32_SPEEDUP = 0.5
 # A fused loss makes no fp32 copies, and so moves half the bytes.
 _FUSED_SAVING = 0.5
 
@@ -62,7 +60,7 @@ def _speedup(t: TransformerCoefficients, layout: Layout, cluster: Cluster) -> ja
     halvings = jnp.log2(16 / layout.precision)
     rated = counts.ramp(halvings, 0) * jnp.log(cluster.fp8_speedup)
     rated += counts.ramp(halvings, 1) * jnp.log(cluster.fp4_speedup / cluster.fp8_speedup)
-    return jnp.exp(t.low_precision_gain * rated) * _FP32_SPEEDUP ** counts.ramp(-halvings, 0)
+    return jnp.exp(t.low_precision_gain * rated) * cluster.fp32_speedup ** counts.ramp(-halvings, 0)
 
 
 def _products(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> tuple:
@@ -91,6 +89,11 @@ def _products(t: TransformerCoefficients, model: Model, layout: Layout, cluster:
     return flops / rate + moved / cluster.memory_bandwidth, adapters, operands
 
 
+def _attention_slowness(t: TransformerCoefficients, cluster: Cluster) -> Array:
+    """The time of flash attention's products, over that at the peak."""
+    return 1 / t.attention_share + cluster.flops / t.attention_ceiling
+
+
 def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> tuple:
     """Seconds for one pass of flash attention, and for one pass that keeps the scores."""
     queries = counts.tokens(layout) / layout.tensor_parallel
@@ -98,10 +101,11 @@ def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster
     per_key = queries * counts.flops_per_key(model) * wide / cluster.flops
     keys = counts.keys_seen(model, layout.sequence_length)
     keys += t.attention_ramp * layout.context_parallel
-    narrow = (1 + _SOFTMAX_WIDTH / model.head_dim) / (1 + _SOFTMAX_WIDTH / _USUAL_HEAD)
+    narrow = (1 + _SOFTMAX_WIDTH / jnp.maximum(model.head_dim, 1)) / (
+        1 + _SOFTMAX_WIDTH / _USUAL_HEAD
+    )
     uneven = 1 + t.context_imbalance * jnp.log2(layout.context_parallel)
-    slowness = 1 / t.attention_share + cluster.flops / t.attention_ceiling
-    flash = per_key * keys * narrow * uneven * slowness
+    flash = per_key * keys * narrow * uneven * _attention_slowness(t, cluster)
     moved = (
         queries
         * model.heads
@@ -113,8 +117,35 @@ def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster
     return flash, layout.sequence_length * (per_key / t.matmul_share + moved)
 
 
+def _traced(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> Layer:
+    """The time of all a trace's kernels. Its bytes grow with the precision."""
+    batch, speed = layout.batch_per_device, cluster.memory_bandwidth
+    widened, slowdown = counts.widening(model, layout), 1 / _speedup(t, layout, cluster)
+    tiles = batch * (model.product_flops + t.padding_share * model.padding_flops)
+    # The vector units, which run grouped convolutions, are no faster for narrower operands.
+    grouped = batch * model.grouped_flops * t.grouped_slowdown
+    matmul = ((tiles + model.fixed_flops) * slowdown + grouped) / (cluster.flops * t.matmul_share)
+    per_operand = t.operand_traffic + counts.ramp(16 / layout.precision, 1) * t.cast_traffic / 2
+    matmul += batch * model.operand_bytes * widened * per_operand / 2 / speed
+    attention = batch * model.attention_flops * _FLASH_PASSES / 3 * jnp.maximum(slowdown, 1)
+    attention *= _attention_slowness(t, cluster) / cluster.flops
+    moved = batch * (model.bytes_per_sample - model.operand_bytes) + model.fixed_bytes
+    kernels = batch * model.kernels_per_sample + model.fixed_kernels
+    elementwise = moved * widened * t.kernel_traffic / speed + kernels * t.kernel_time
+    parts = matmul, attention, elementwise
+    again = model.recomputed_flops / (model.flops_per_sample + 1)
+    once = [(1 - again) * part for part in parts]
+    launch = model.eager * kernels * t.dispatch_time
+    return Layer(*once, again * sum(parts), launch, sum(once) / 3, once[0] / 3)  # type: ignore[call-arg]
+
+
 def layer(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> Layer:
-    """An average layer's time on one device."""
+    """An average layer's time on one device. A model has a shape or a trace; the other adds 0."""
+    parts = _shaped(t, model, layout, cluster), _traced(t, model, layout, cluster)
+    return jax.tree.map(lambda shaped, traced: shaped + traced / model.layers, *parts)
+
+
+def _shaped(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> Layer:
     matmul, adapters, operands = _products(t, model, layout, cluster)
     flash, plain = _attention(t, model, layout, cluster)
     flash, plain = layout.flash_attention * flash, (1 - layout.flash_attention) * plain
@@ -137,7 +168,7 @@ def layer(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Clu
         + (2 + model.gated) * on_mlp
         + (6 + model.gated) * layout.quantised
     )
-    launch = t.launch_time * (1 + casts / 2 + t.adapter_launches * wrapped)
+    launch = (model.hidden > 0) * t.launch_time * (1 + casts / 2 + t.adapter_launches * wrapped)
     launch += t.expert_launch_time * counts.expert_share(model)
     launch += t.tensor_launch_time * counts.ramp(layout.tensor_parallel, 1)
     launch += t.gather_launch_time * counts.ramp(layout.sharding, 2)
@@ -170,4 +201,7 @@ def update(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cl
     """Seconds for the optimiser's update of the parameters that one device owns, on the device."""
     moved = t.optimiser_traffic * groups.update_size(layout)
     here = counts.owned_params(model, layout) * (1 - counts.ramp(layout.offload, 0))
-    return t.step_overhead + here * moved / cluster.memory_bandwidth
+    return (
+        jnp.where(model.traced, t.loop_time, t.step_overhead)
+        + here * moved / cluster.memory_bandwidth
+    )

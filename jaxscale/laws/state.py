@@ -90,7 +90,7 @@ def copies(
     in_forward = root + habits.gathered_share * gathers * 3 * layer
 
     # A product saves the copy of its weights that it casts, but widens 4-bit ones for a moment.
-    cast = activations.casts(habits, layout)
+    cast = activations.casts(habits, model, layout)
     dropped = counts.ramp(layout.recompute, 1)
     saved_casts = cast * layer * (layers - 1) * (1 - dropped)
     in_layer += cast * layer + layout.quantised * 2 * model.hidden * counts.dense_width(model)

@@ -16,12 +16,13 @@ from jaxscale.core.layout import Layout
 from jaxscale.fitting import rules
 from jaxscale.fitting.blanks import Columns, is_adapted
 from jaxscale.fitting.posterior import Posterior
-from jaxscale.fitting.request import request
+from jaxscale.fitting.request import request, shape_columns
 from jaxscale.fitting.rows import Rows, first
+from jaxscale.fitting.transformer import traced
 from jaxscale.laws.parallelism import AXES
 from jaxscale.planning.choices import Choice
-from jaxscale.planning.frameworks import FINE_TUNING, PRE_TRAINING, lacked, plain_launcher
-from jaxscale.planning.launchers import LAUNCHERS, Launch, Launcher
+from jaxscale.planning.frameworks import ENCODERS, FINE_TUNING, PRE_TRAINING, lacked, plain_launcher
+from jaxscale.planning.launchers import LAUNCHERS, MESH, Launch, Launcher
 from jaxscale.planning.limits import MAX_BATCH, Excluded, Limits, rentable
 from jaxscale.planning.space import ALL_DEVICES, LayoutSpace
 from jaxscale.planning.transformer_space import Means, transformer_space
@@ -60,25 +61,29 @@ class AnyLayout:
     def __init__(self, posterior: Posterior, limits: Limits, has_critical_batch: bool) -> None:
         self.posterior, self.limits, self._notes = posterior, limits, list[str]()
         job = {**posterior.usual.columns, **limits.columns}
-        if "sequence_length" not in job:
+        shape = shape_columns(limits.columns) if "model" in limits.columns else job
+        self._traced = bool(shape.get("traced_precision"))
+        own_length = 1 if self._traced else shape.get("patches")
+        if "sequence_length" not in job and not own_length:
             self._notes.append(
                 f"sequences of {_USUAL_SEQUENCE_LENGTH:,} tokens (--sequence-length)"
             )
-        length = round(job.get("sequence_length", _USUAL_SEQUENCE_LENGTH))
+        length = round(job.get("sequence_length", own_length or _USUAL_SEQUENCE_LENGTH))
+        precision = traced.PRECISIONS.get(shape.get("traced_precision"), "bf16")
         self._fine_tunes = is_adapted(job) or (limits.devices or math.inf) <= _FEW_DEVICES
         self._tokens = limits.tokens or (limits.samples or 0) * length
         batch, is_free = self._batch(length, has_critical_batch)
         self.base_batch, self.global_batch = float(batch), None if is_free else batch
         self.max_nodes = limits.max_nodes or _USUAL_MOST_NODES
-        self._notes += ["bf16 (--precision)"] * ("precision" not in job)
+        self._notes += [f"{precision} (--precision)"] * ("precision" not in job)
         self._held = {name: value for name, value in limits.columns.items() if name in _CHOSEN}
         self._job, self._spaces = job, dict[str, LayoutSpace]()
         self._columns: dict[str, Any] = {
             "sequence_parallel": 1,
             "flash_attention": int(job.get("flash_attention", 1)),
-            "precision": job.get("precision", "bf16"),
+            "precision": job.get("precision", precision),
+            "sequence_length": None if self._traced else length,
             **limits.columns,
-            "sequence_length": length,
             **_CHOSEN,
             # Some frameworks widen their state when it is sharded.
             "sharding": "none" if limits.devices == 1 else "fsdp",
@@ -86,9 +91,11 @@ class AnyLayout:
         }
         on_any_device: dict[str, Any] = self._columns | {"precision": None, "weight_dtype": None}
         row = request(posterior, **on_any_device)
+        traced.settle(Columns({name: [one] for name, one in limits.columns.items()}), row.model)
         self._check_held(row)
-        self._frameworks = self._suitable(row.model.params[0])
-        self._is_plain = self._has_no_lines()
+        self._is_decoder = bool(row.model.causal[0] and row.model.vocab[0])
+        self._frameworks = self._suitable(row)
+        self._is_plain = not self._is_decoder or self._has_no_lines()
 
     def _has_no_lines(self) -> bool:
         """Whether the runs did what their framework's launcher cannot, as a wrapper may allow."""
@@ -101,17 +108,23 @@ class AnyLayout:
         return bool(LAUNCHERS[name].refusal(first(run.model), origin.accelerator, job))
 
     def _launcher(self, name: str) -> Launcher:
+        if self._traced and framework_of(name).compiled:
+            return MESH
         return plain_launcher(name) if self._is_plain or name not in LAUNCHERS else LAUNCHERS[name]
 
-    def _suitable(self, params: float) -> tuple[str, ...]:
+    def _suitable(self, row: Rows) -> tuple[str, ...]:
         """The frameworks to try on each offer, in order.
 
         Runs that name none keep theirs, since what they measured holds only in part for another.
         """
+        if self._traced:
+            return (str(row.framework[0]),)
         if "framework" in self._job or len(self.posterior.runs):
             return (framework_name(self._job.get("framework", "")),)
+        if not self._is_decoder:
+            return ENCODERS
         is_small = self._fine_tunes or self.limits.max_nodes == 1
-        is_short = self._tokens < _PRE_TRAINING_TOKENS * params
+        is_short = self._tokens < _PRE_TRAINING_TOKENS * row.model.params[0]
         return FINE_TUNING if is_adapted(self._job) or (is_small and is_short) else PRE_TRAINING
 
     def _batch(self, length: int, has_critical_batch: bool) -> tuple[int, bool]:
@@ -127,7 +140,11 @@ class AnyLayout:
                 )
             return batch, False
         measured = float(np.sum(runs.global_batch * runs.sequence_length))
-        is_short = self._fine_tunes or self._tokens < _FEWEST_STEPS * _USUAL_BATCH_TOKENS
+        if self._traced and not (measured or limits.critical_batch):
+            raise InputError("A traced model has no usual batch. Give --global-batch.")
+        is_short = (
+            self._fine_tunes or self._traced or self._tokens < _FEWEST_STEPS * _USUAL_BATCH_TOKENS
+        )
         is_kept = measured > (0 if is_short else 0.9 * _USUAL_BATCH_TOKENS)
         is_free = has_critical_batch and (is_kept or not limits.critical_batch)
         if limits.critical_batch and not is_kept:
@@ -139,10 +156,12 @@ class AnyLayout:
             batch = round(size) if size % 1 == 0 else 2 ** max(round(math.log2(size)), 0)
             batch = batch if is_kept else _shared_evenly(batch, limits.devices or 1)
             test = f", since the runs' {runs.global_batch.sum():,.0f} is a test's" * bool(measured)
-            why = f"{', as measured' if is_kept else test} (--global-batch-tokens)"
-        tokens = units.format_count(batch * length)
+            given = "--global-batch" if self._traced else "--global-batch-tokens"
+            why = f"{', as measured' if is_kept else test} ({given})"
+        size_in_words = f"sequences, {units.format_count(batch * length)} tokens"
         if not is_free:
-            self._notes.append(f"a global batch of {batch:,} sequences, {tokens} tokens{why}")
+            kind = "samples" if self._traced else size_in_words
+            self._notes.append(f"a global batch of {batch:,} {kind}{why}")
         return batch, is_free
 
     def _with_held(self, layout: Layout) -> Layout:
@@ -230,6 +249,8 @@ class AnyLayout:
         offered = options_of(framework, is_adapted(self._job))
         splits = {*offered.splits, *self._measured_splits}
         fixed: dict[str, Any] = {axis.column: 1 for axis in AXES if axis.column not in splits}
+        if self._traced:
+            fixed = {axis.column: 1 for axis in AXES} | {"recompute": "none", "offload": "none"}
         if not (offered.fine_tunes and (self._fine_tunes or self.limits.max_nodes == 1)):
             fixed["offload"] = "none"
         limits = self.limits._replace(columns=fixed | dict(self.limits.columns))
@@ -245,7 +266,7 @@ class AnyLayout:
 
     def particulars(self, choice: Choice, row: Rows, steps: int) -> Choice:
         found = self.posterior.columns(row, np.array([choice.step_time]), 0.9)
-        names = "memory", *Choice._field_defaults.keys() & found.keys()
+        names = "memory", "sequence_length", *Choice._field_defaults.keys() & found.keys()
         figures: dict = {name: np.asarray(found[name]).tolist()[0] for name in names}
         choice = choice._replace(precision=self._columns["precision"], **figures)
         between = max(round(choice.checkpoint_interval / (choice.step_time or 1)), 1)
@@ -257,10 +278,11 @@ class AnyLayout:
         return choice._replace(launch=lines, environment=launcher.environment(launch))
 
     def _framework_notes(self, framework: str) -> list[str]:
+        if self._traced:
+            return []
         if "framework" in self._job:
-            return [
-                f"the runs' own setup, for which {framework} has no launch lines"
-            ] * self._is_plain
+            setup = "the runs' own setup" if self._is_decoder else "an encoder"
+            return [f"{setup}, for which {framework} has no launch lines"] * self._is_plain
         if len(self.posterior.runs):
             return ["the framework of the runs, which they do not name (fit --framework)"]
         if not framework:

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxscale.core.catalogue.hardware import Offer, catalogue
 from jaxscale.core.columns import SIZES
 from jaxscale.core.errors import InputError, flag, warn
+from jaxscale.core.model import Model
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.storage import PathLike
 from jaxscale.fitting import prediction
@@ -92,7 +93,7 @@ def _estimate_layouts(
 def estimate(
     params: str | float | None = None,
     *,
-    model: PathLike | None = None,
+    model: Model | PathLike | None = None,
     layouts: pd.DataFrame | PathLike | None = None,
     hardware: str | None = None,
     memory: Amount = None,
@@ -110,7 +111,7 @@ def estimate(
     alone: all-reduce time at the links' ratings, its ratio to compute, and efficiency.
 
     Args:
-        model: a name from `jaxscale models`, or a Hugging Face config.json.
+        model: a name from `jaxscale models`, a Hugging Face config.json, or a `Model` or its file.
         layouts: a table with the columns of the runs table, a row for each layout.
         hardware: a node or an accelerator of the catalogue. The columns `devices_per_node`, `link`,
             `intra_node_bandwidth`, `flops` and `device_memory` (or `memory`) override it.

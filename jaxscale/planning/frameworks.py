@@ -13,6 +13,7 @@ from jaxscale.planning.words import layout_as_flags
 # In the order that they are tried. Only MaxText runs on TPUs, and the empty name on any device.
 PRE_TRAINING = ("megatron", "torchtitan", "deepspeed", "maxtext", "huggingface", "")
 FINE_TUNING = ("huggingface", "deepspeed", "torchtitan", "megatron", "maxtext", "")
+ENCODERS = ("pytorch", "jax")  # the launchers' lines are for decoders
 
 _Rule = tuple[Callable[[Layout], Any], str]
 _ANY: _Rule = (

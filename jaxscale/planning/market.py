@@ -159,7 +159,7 @@ class Market:
     def sequence_length(self) -> int | None:
         """Where samples are sequences of tokens."""
         length = self.rows[0].layout.sequence_length[0]
-        return round(length) if self.posterior.known.length else None
+        return round(length) if prediction.known_of(self.posterior, self.rows[0]).length else None
 
     def row_of(self, option: Option) -> Rows:
         """The option, as `estimate` and `predict` would describe it."""

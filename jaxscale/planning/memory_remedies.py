@@ -22,6 +22,7 @@ LIKELY = 0.9  # a job that is less likely to fit gets remedies, and a remedy mus
 _MOST_AT_ONCE, _MOST_TRIED, _MOST_LISTED = 4, 24, 5
 _MARGIN = 0.15  # a job that would not fit with this much more beside its state is not worth draws
 _ADAPTERS, _OPTIMISERS = ("none", "lora", "qlora"), ("adamw", "adamw-bf16", "adamw-8bit")
+_FOR_A_TRACE = ("batch_per_device", "sharding", "shard_size", "optimizer")
 # What each change does to the result. Any other leaves the arithmetic as it is.
 _CHANGES_LEARNING = {
     "adapter": "only adapters are trained",
@@ -77,6 +78,8 @@ def _options(row: Rows, now: Mapping[str, Any]) -> dict[str, list]:
     }
     if now["precision"] == "fp8" and now["weight_dtype"] == "bf16":
         found["weight_dtype"] = ["fp8"]
+    if model.traced:
+        return {name: found[name] for name in _FOR_A_TRACE if found[name]}
     for axis in AXES:
         degrees = [n for n in axis.degrees(model, layout, cluster) if n > now[axis.column]]
         found[axis.column] = [n for n in degrees if layout.devices % n == 0][:3]

@@ -32,10 +32,17 @@ class Configuration(NamedTuple):
 
 
 @cache
-def _typical() -> Coefficients:
-    """The prior's centre, for any framework and any accelerator."""
-    row = Rows.of(Model.load("llama-3.1-8b"), Layout(1.0), Cluster())
+def _typical(framework: str = "") -> Coefficients:
+    """The prior's centre for any accelerator, and for this framework or any."""
+    row = Rows.of(Model.load("llama-3.1-8b"), Layout(1.0), Cluster(), framework)
     return jax.tree.map(lambda leaf: np.atleast_1d(leaf)[0], prior().coefficients(row))
+
+
+def _usual_for(model: Model) -> Coefficients:
+    """A trace's framework is known. Under `jit`, which one it is may not be."""
+    kind = jnp.asarray(model.traced * (1 + model.eager), int)
+    choices = _typical(), _typical("jax"), _typical("pytorch")
+    return jax.tree.map(lambda *values: jnp.array(values)[kind], *choices)
 
 
 def _work(samples: Values | None, tokens: Values | None, per_sample: Values | None) -> jax.Array:
@@ -63,7 +70,7 @@ def training_time(
     """Seconds to train: steps * step time / goodput. It works under `jit`, `vmap` and `grad`.
 
     The job is a fit's `.parameters`, or its `.draws` for one answer a draw, with a `Configuration`.
-    Or it is a transformer's `Model`, with a `Layout` and a `cluster`, which needs no fit.
+    Or it is a `Model`, shaped or traced, with a `Layout` and a `cluster`, which needs no fit.
 
     Args:
         samples: or `tokens`: the work. With `critical_batch`, it is that at a global batch of
@@ -80,7 +87,7 @@ def training_time(
         if not isinstance(configuration, Layout) or cluster is None:
             raise TypeError("a Model needs a Layout, and a Cluster as cluster")
         layout = as_real(configuration)
-        step = laws.step(coefficients or _typical(), parameters, layout, cluster).total
+        step = laws.step(coefficients or _usual_for(parameters), parameters, layout, cluster).total
         batch, work = layout.global_batch, _work(samples, tokens, layout.sequence_length)
         goodput = failures.goodput(TYPICAL, layout.devices) if goodput is None else goodput
     else:

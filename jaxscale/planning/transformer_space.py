@@ -42,8 +42,8 @@ def _meshes(
 ) -> np.ndarray:
     """Rows for every split of each of the device `counts` into replicas and degrees."""
     asked = base._replace(devices=limits.devices or 0)
-    free = {a.column: a.degrees(model, asked, cluster) for a in AXES if a.column in DEGREES}
-    degrees = [limits.columns.get(name, values) for name, values in free.items()]
+    free = {axis.column: axis for axis in AXES if axis.column in DEGREES}
+    degrees = [limits.columns.get(n) or a.degrees(model, asked, cluster) for n, a in free.items()]
     whole = global_batch or limits.devices
     replicas = divisors(whole) if whole else ladder(counts[-1])
     grid = np.array(np.meshgrid(*degrees, replicas), float).reshape(len(free) + 1, -1)
@@ -205,7 +205,8 @@ def transformer_space(
         where = f"{counts[0]:,} devices do not split" if limits.devices else "no count splits"
         near = _nearest_count(counts[-1], held, global_batch)
         raise Excluded(f"the global batch binds: {where} {splits}. The nearest count is {near:,}")
-    most_batch = limits.max_batch_per_device or _MOST_MICRO_BATCH_TOKENS / base.sequence_length
+    usual_most = _MOST_MICRO_BATCH_TOKENS / (1 if model.traced else base.sequence_length)
+    most_batch = limits.max_batch_per_device or usual_most
     batches = batch_settings(limits, global_batch, max(int(most_batch), 1), 4 * MOST_ACCUMULATION)
     names, runs = held.keys(), partial(_runs, model, means.launcher)
     varied = means.launcher in LAUNCHERS.values()  # only its source tells what else it can do
@@ -233,7 +234,11 @@ def transformer_space(
 
 def _is_plain(held: Any, name: str) -> bool:
     """Whether a choice is held where every framework can run it, as those that it lacks are."""
-    return held[name] == "none" if name == "offload" else "parallel" in name and held[name] == 1
+    return (
+        held[name] == "none"
+        if name in ("offload", "recompute")
+        else "parallel" in name and held[name] == 1
+    )
 
 
 def _nearest_count(devices: int, held: Any, global_batch: int | None) -> int:

@@ -10,7 +10,7 @@ from jaxscale.core.errors import InputError
 from jaxscale.core.evidence import Estimate
 from jaxscale.core.layout import Layout
 from jaxscale.fitting.posterior import Posterior
-from jaxscale.fitting.prediction import units_per_sample
+from jaxscale.fitting.prediction import known_of, units_per_sample
 from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling.evaluation import DRAWS
 from jaxscale.laws.failures import Failures
@@ -91,7 +91,7 @@ def _in_samples(
     posterior: Posterior, rows: Rows, samples: float | None, tokens: float | None
 ) -> Array:
     """The work in each row's own samples, which are nominal where the batch is unknown."""
-    known, length = posterior.known, rows.layout.sequence_length
+    known, length = known_of(posterior, rows), rows.layout.sequence_length
     flag, amount = ("--samples", samples or 1.0) if tokens is None else ("--tokens", tokens)
     if (samples is None and tokens is None) or known.unit == f"{flag[2:]}/s":
         return amount / units_per_sample(posterior, rows)
@@ -100,6 +100,8 @@ def _in_samples(
             f"{flag}: this fit counts {known.unit}, and nothing converts that. Fit runs in samples "
             "or tokens a second, or step times with --batch-per-device."
         )
+    if not known.length and rows.model.traced.any():
+        raise InputError("--tokens: a traced model counts samples. Give --samples.")
     if not known.length:
         other = known.unit.removesuffix("/s")
         raise InputError(

@@ -43,7 +43,8 @@ def for_reading(given: Mapping[str, Any]) -> dict[str, Any]:
         "devices_per_node": given.get("devices_per_node"),
         "model_parallel": given.get("model_parallel")
         or (math.prod(sizes.values()) if sizes else None),
-        "model": given.get("model") or (given.get("layers") and "typed"),
+        "model": parse_columns(model=given.get("model")).get("model")
+        or (given.get("layers") and "typed"),
     }
 
 

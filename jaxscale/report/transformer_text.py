@@ -79,7 +79,7 @@ _SETTINGS: dict[str, Callable[[Document], str]] = {
     "trains": _trained,
     "optimiser": lambda row: row["optimizer"],
     "hardware": lambda row: row["accelerator"] or "an unknown accelerator",
-    "sequence": lambda row: f"{row['sequence_length']:,.0f} tokens",
+    "sequence": lambda row: row["sequence_length"] and f"{row['sequence_length']:,.0f} tokens",
     "precision": lambda row: row["precision"],
     "layout": spread,
 }
@@ -93,7 +93,7 @@ def shared_settings(rows: Sequence[Document]) -> str:
     """What all of `rows` have in common, which their table leaves out."""
     differing = _differing(rows)
     shared = (show(rows[0]) for name, show in _SETTINGS.items() if name not in differing)
-    return ", ".join(text for text in shared if text not in ("all weights", "adamw", "adam"))
+    return ", ".join(text for text in shared if text not in (None, "all weights", "adamw", "adam"))
 
 
 def _cells(rows: Sequence[Document], figures: Mapping[str, Callable[[Document], Any]]) -> Cells:

@@ -163,9 +163,9 @@ def test_a_new_family_is_counted_with_its_assumptions_said(keys, gated, tied, sa
         ({"num_hidden_layers": 10**6}, "1,000,000 layers"),
         ({"hidden_size": "wide"}, "hidden_size is wide"),
         ({"vocab_size": None}, "no vocab_size"),
-        ({"model_type": "t5", "is_encoder_decoder": True}, "'t5' has an encoder"),
-        ({"model_type": "novel", "type_vocab_size": 2}, "has an encoder"),
-        ({"model_type": "novel", "architectures": ["NovelForMaskedLM"]}, "has an encoder"),
+        ({"model_type": "t5", "is_encoder_decoder": True}, "'t5' is no decoder"),
+        ({"model_type": "novel", "type_vocab_size": 2}, "is no decoder"),
+        ({"model_type": "novel", "architectures": ["NovelForMaskedLM"]}, "is no decoder"),
     ],
 )
 def test_what_is_not_understood_is_refused_by_name(keys, message):

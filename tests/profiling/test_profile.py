@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import socket
@@ -84,6 +85,24 @@ def test_the_users_own_loss_is_swept_and_earlier_runs_are_kept(tmp_path):
     assert (parameters["w"] == 1).all()
     assert len(jaxscale.read(tmp_path).runs) == 4
     assert any("already held runs" in warning for warning in result.warnings)
+
+
+@pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
+def test_a_profile_carries_its_model_to_other_hardware_but_not_a_cpus_times():
+    result = jaxscale.profile(squared_error, PARAMETERS, BATCH, emulate=1, steps=14)
+    assert (result.model.params, result.model.flops_per_sample) == (14, 4 * 12)
+    job = {"hardware": "H100", "devices": 8, "batch_per_device": 8}
+    alone = jaxscale.estimate(model=result.model, **job).predictions.step_time[0]
+    emulated = jaxscale.fit(result, model=result.model)
+    assert emulated.predict(**job).step_time[0] == pytest.approx(alone, rel=0.15)
+    assert any("model alone predicts" in warning for warning in emulated.warnings)
+
+    # The same profile, as if it had run on a GPU that took 20 ms a step.
+    runs = result.runs.assign(emulated=False, accelerator="NVIDIA A100-SXM4-80GB", step_time=0.02)
+    runs["throughput"] = runs.batch_per_device / runs.step_time
+    real = jaxscale.fit(dataclasses.replace(result, runs=runs, emulated=False))
+    assert real.predict(1).step_time[0] == pytest.approx(0.02, rel=0.15)
+    assert real.predict(**job).step_time[0] > 3 * alone
 
 
 def test_the_command_writes_nothing_unless_asked(cli, tmp_path, monkeypatch):

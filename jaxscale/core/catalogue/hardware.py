@@ -18,6 +18,7 @@ _FIGURES = {
     "tflops": ("flops", 1e12),
     "fp8_tflops": ("fp8_flops", 1e12),
     "fp4_tflops": ("fp4_flops", 1e12),
+    "fp32_tflops": ("fp32_flops", 1e12),
     "memory": ("memory", 2.0**30),
     "memory_bandwidth": ("memory_bandwidth", 1e9),
     "link_bandwidth": ("intra_node_bandwidth", 1e9),
@@ -49,6 +50,7 @@ class Accelerator(NamedTuple):
         fast_domain: devices that the fast link joins, where that is a rack of several nodes.
         host_bandwidth: between one device and the host's memory.
         torus: for a TPU, the dimensions of the torus that its links form.
+        fp32_flops: the peak for fp32 operands, where that is not the half that TF32 gives.
     """
 
     name: str
@@ -70,6 +72,7 @@ class Accelerator(NamedTuple):
     fast_domain: int | None = None
     host_bandwidth: float = PCIE
     torus: int | None = None
+    fp32_flops: float | None = None
 
     def node(self) -> "Offer":
         """A usual node of these devices, with no price."""
@@ -168,6 +171,8 @@ def ratings(node: Offer) -> dict[str, float]:
         "fp4_speedup": (chip.fp4_flops or fp8_flops) / chip.flops,
         "host_bandwidth": chip.host_bandwidth,
         "torus": float(chip.torus or 0),
+        # By default a TPU multiplies fp32 operands in one pass of bf16.
+        "fp32_speedup": (chip.fp32_flops or chip.flops / (1 if chip.pod_size else 2)) / chip.flops,
     }
 
 

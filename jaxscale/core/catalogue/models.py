@@ -9,14 +9,30 @@ from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
-from jaxscale.core.catalogue.configs import read_config
+from jaxscale.core.catalogue.configs import digest, read_config
 from jaxscale.core.catalogue.configs.keys import Shape
 from jaxscale.core.errors import InputError
 from jaxscale.core.storage import PathLike
 
 # What a checkpoint's name adds that leaves its shape as it is.
 _VARIANT = re.compile(r"^meta-|([-_ ](hf|instruct|chat|base|it|v0\.1))+$")
+
+
+class Described(str):
+    """The name under which a `Model` itself is passed for `--model`. It carries the shape."""
+
+    shape: Shape
+
+
+def described(model: Any) -> str:
+    """A model as a table holds it: by its name, its file, or a digest of its fields."""
+    if not hasattr(model, "stated"):
+        return model if isinstance(model, Described) else str(model)
+    name = Described(f"model-{digest(model.stated)}")
+    name.shape = model.stated
+    return name
 
 
 def _key(name: str) -> str:
@@ -72,7 +88,9 @@ def config_warnings(labels: Iterable[object]) -> list[str]:
 
 
 def load_shape(source: PathLike, place: str = "--model") -> Shape:
-    """The shape in a `config.json` or its folder, or else that of a built-in model."""
+    """The shape in a `config.json`, its folder or a saved model, or else a built-in model's."""
+    if isinstance(source, Described):
+        return source.shape
     text = os.fspath(source)
     if text.endswith(".json") or _is_file(text):
         return read_config(Path(text))[0]

@@ -65,6 +65,11 @@ class Framework(NamedTuple):
     time: Mapping[str, float] = MappingProxyType({})
     memory: Mapping[str, float] = MappingProxyType({})
 
+    @property
+    def compiled(self) -> bool:
+        """Whether its models are written in JAX."""
+        return self.time is XLA_TIME
+
 
 # Eager PyTorch. Its loss holds fp32 log-probabilities, their gradient, and the logits' gradient.
 PYTORCH = Habits(
@@ -124,3 +129,5 @@ AFTER_THE_PASSES = {"tail": 0.8, "tensor_overlap": 0.1, "pipeline_overlap": 0.1}
 # XLA launches a step as one program.
 _COMPILED = {f"{kind}launch_time": 2e-5 for kind in ("", "tensor_", "expert_", "gather_")}
 XLA_TIME = _COMPILED | PREFETCHED | ENGINE | {"tensor_overlap": 0.7}
+# The count of its fusions has each pass that a norm makes over memory, as PyTorch's does not.
+XLA_TIME |= {"kernel_traffic": 1.2, "loop_time": 5e-4}

@@ -20,7 +20,7 @@ from jaxscale.core.layout import (
 from jaxscale.core.model import Model
 from jaxscale.fitting.blanks import Columns, each
 from jaxscale.fitting.rows import MEMORY_KINDS, RATINGS, Guesswork, Rows
-from jaxscale.fitting.transformer import programs, recipes, shapes
+from jaxscale.fitting.transformer import programs, recipes, shapes, traced
 from jaxscale.fitting.transformer.coordinates import MEMORY, TIME
 
 # The doubt about a guess. At 0.4, a level is another one about one time in ten each way.
@@ -57,7 +57,8 @@ def has_shape(table: pd.DataFrame) -> bool:
     """Whether every row gives a transformer's shape, or names a model whose shape is known."""
     columns = Columns(table)
     named = each(columns.texts("model"), lambda m: m.endswith(".json") or bool(identify(m)))
-    return bool(np.all(named | (columns.numbers("layers") * columns.numbers("hidden") > 0)))
+    width = np.fmax(columns.numbers("hidden"), columns.numbers("traced_precision"))
+    return bool(np.all(named | (columns.numbers("layers") * width > 0)))
 
 
 def models_of(columns: Columns) -> Model:
@@ -137,17 +138,20 @@ def _degrees(columns: Columns, model: Model, cluster: Cluster) -> dict[str, np.n
 
 
 def _batch(
-    columns: Columns, replicas: np.ndarray, length: np.ndarray, turn: np.ndarray
+    columns: Columns, replicas: np.ndarray, length: np.ndarray, turn: np.ndarray, model: Model
 ) -> dict[str, np.ndarray]:
     """The micro-batch and the accumulation, which should be a multiple of `turn`.
 
-    `length` is the tokens of a sample on one device.
+    `length` is the tokens of a sample on one device. A trace takes its share of a global batch at
+    once, if that fits.
     """
     samples = columns.numbers("global_batch") / replicas
     steps = columns.numbers("accumulation")
     usual = 2 ** np.floor(np.log2(np.maximum(_MICRO_BATCH_TOKENS / length, 1)))
-    whole = np.maximum(np.nan_to_num(samples), 1).astype(int)
+    alone = np.select([model.traced, model.causal == 0], [model.traced_batch, usual], 1)
+    whole = np.maximum(np.where(np.isnan(samples), alone, samples), 1).astype(int)
     whole //= np.gcd(whole, turn.astype(int))
+    usual = np.where(model.traced, whole, usual)
     implied = samples / steps
     guess = np.where(np.isnan(implied), np.gcd(whole, usual.astype(int)), implied)
     batch = columns.guess("batch_per_device", guess, np.isnan(implied))
@@ -169,7 +173,7 @@ def _layouts(columns: Columns, model: Model, cluster: Cluster, frameworks: np.nd
         nodes=columns.numbers("nodes", np.ceil(devices / cluster.devices_per_node)),
         sequence_length=length,
         **degrees,
-        **_batch(columns, replicas, length / degrees["context_parallel"], turn),
+        **_batch(columns, replicas, length / degrees["context_parallel"], turn, model),
         sharding=columns.levels("sharding", SHARDING_STAGES),
         shard_size=columns.guess("shard_size", slices * cluster.fast_domain, slices),
         recompute=columns.levels("recompute", RECOMPUTE_LEVELS),
@@ -208,6 +212,7 @@ def _usual_sharding(rows: Rows, columns: Columns, margin: float) -> np.ndarray:
     least = np.nan_to_num(layout.recompute)
     tried = [_tried(rows, columns, sharding=stage, recompute=least) for stage in stages]
     times = np.array([programs.usual_parts(TIME, one)[1] for one in tried])
+    times = np.where(rows.model.traced, stages, times)  # people shard their own code when they must
     times[np.array([_fullness(one, margin) > 1 for one in tried])] = np.inf
     piped = layout.pipeline_parallel > 1
     times[2, piped] = np.inf
@@ -271,7 +276,8 @@ def _doubts(columns: Columns, rows: Rows, listed: np.ndarray) -> Guesswork:
 def labels(columns: Columns, rows: Rows) -> dict[str, np.ndarray]:
     """The columns whose words a prediction repeats."""
     said = {name: columns.texts(name) for name in ("model", "precision")}
-    return said | {"optimizer": recipes.optimisers(columns, rows.framework, rows.layout)[0]}
+    names = recipes.optimisers(columns, rows.framework, rows.model, rows.layout)[0]
+    return said | {"optimizer": names}
 
 
 def _as_chosen(rows: Rows) -> Rows:
@@ -299,6 +305,8 @@ def describe(table: pd.DataFrame | Columns, chosen: bool = False) -> Rows:
     """
     columns = table if isinstance(table, Columns) else Columns(table)
     model = models_of(columns)
+    traced.settle(columns, model)
+    columns.fill({"sequence_length": np.where(model.patches > 0, model.patches, np.nan)})
     cluster, accelerators, listed = _clusters(columns)
     frameworks = each(columns.texts("framework"), framework_name)
     _fill_precision(columns, accelerators)

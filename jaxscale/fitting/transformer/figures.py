@@ -48,7 +48,7 @@ def _or_none(texts: np.ndarray, blank: Any = None) -> np.ndarray:
 
 
 def _where(applies: Any, values: np.ndarray) -> np.ndarray:
-    return np.where(applies, values, np.array(None))
+    return values if np.all(applies) else np.where(applies, values, np.array(None))
 
 
 def layout_columns(rows: Rows) -> dict[str, Any]:
@@ -59,10 +59,12 @@ def layout_columns(rows: Rows) -> dict[str, Any]:
     names = (*sizes, "sequence_length", *(axis.column for axis in AXES), "virtual_stages")
     counts = {name: getattr(layout, name) for name in names}
     counts["shard_size"] = np.where(layout.shard_size > 0, layout.shard_size, layout.devices)
+    has_length = ~rows.model.traced | (layout.sequence_length > 1)
     return {
         "model": _or_none(rows.label("model")),
         "params": rows.model.params,
         **{name: whole_if_possible(values) for name, values in counts.items()},
+        "sequence_length": _where(has_length, whole_if_possible(layout.sequence_length)),
         "pipeline_schedule": _where(piped, _word(SCHEDULES, layout.pipeline_schedule)),
         "expert_tensor_parallel": _where(rows.model.experts > 0, layout.expert_split.astype(int)),
         "expert_overlap": _where(spread, layout.expert_overlap > 0.5),

@@ -27,7 +27,7 @@ from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.knees import unseen_loss
 from jaxscale.fitting.transformer import figures, recipes, words
 from jaxscale.fitting.transformer.calibration import Calibration, Outcomes, calibrate, prior
-from jaxscale.fitting.transformer.description import describe, labels
+from jaxscale.fitting.transformer.description import describe, labels, models_of
 from jaxscale.fitting.transformer.utilisation import mfu
 from jaxscale.laws.timing import Step
 
@@ -66,7 +66,10 @@ def missing_for_step_time(table: pd.DataFrame) -> str | None:
     columns = Columns(table)
     unit = np.where(pd.notna(columns["throughput"]), columns.texts("unit", "samples/s"), "")
     no_tokens = timed(table) & (unit != "tokens/s")
-    if (no_tokens & pd.isna(columns["sequence_length"])).any():
+    model = models_of(columns)
+    # A trace knows the work of a sample, and a shape that of a token.
+    needs_length = np.where(model.traced, unit == "tokens/s", no_tokens & (model.patches == 0))
+    if (needs_length & pd.isna(columns["sequence_length"])).any():
         return "--sequence-length"
     batch = np.fmax(columns.numbers("batch_per_device"), columns.numbers("global_batch"))
     no_work = no_tokens & (unit != "samples/s") & np.isnan(batch * columns.numbers("step_time"))
@@ -283,6 +286,7 @@ class TransformerFit(Posterior):
 
     def assumptions(self, rows: Rows) -> list[str]:
         loader = ["the loader keeps up already"] * (rows.scale.loader_speed != 1)
+        loader = loader or ["a loader that keeps up"] * bool(rows.model.traced.any())
         return words.assumptions(rows.assumed) + loader
 
     def cautions(self, rows: Rows) -> list[str]:
@@ -290,7 +294,7 @@ class TransformerFit(Posterior):
         found = [*map(words.unseen_accelerator, np.unique(rows.accelerator[unseen]))]
         unknown = {*rows.framework.tolist()} - {"", *FRAMEWORKS, *self.runs.framework.tolist()}
         found += map(words.unknown_framework, sorted(unknown))
-        found += words.framework_traps(rows)
+        found += words.framework_traps(rows) + words.trace_doubts(rows, self.runs)
         own, asked = self.runs.layout.devices.max(initial=0), rows.layout.devices.max()
         found += far_beyond(own, asked, self.series is not None)
         for name, given in (("framework", "--framework"), ("accelerator", "--measured-on")):
@@ -347,8 +351,8 @@ def fit_transformer(table: pd.DataFrame, node: Offer | None) -> TransformerFit:
     """Calibrate on the runs: their times, their peak memory, and which of them ran out."""
     if missing := missing_for_step_time(table):
         raise InputError(
-            f"the runs do not say how many tokens a second they train, so the model's shape cannot "
-            f"be set against them. Give {missing}."
+            f"the runs do not say how much they train in a second, so the model cannot be set "
+            f"against them. Give {missing}."
         )
     if node is not None:
         told = node_columns(node)

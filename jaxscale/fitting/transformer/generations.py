@@ -1,6 +1,8 @@
 """Accelerators that share their kernels, and so share what is learned of them."""
 
 import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +20,17 @@ class Generation(NamedTuple):
         products: the share of the peak that the best matrix product reaches. For GPUs and Gaudi it
             is from Stas Bekman's measurements in ml-engineering, and for TPUs a round figure.
         links: the same for a collective on the fast link, where it is not the usual one.
+        traced: the coefficients in which its traced kernels differ.
     """
 
     pattern: str
     products: float = _USUAL_PRODUCTS
     links: float = TIME.defaults["intra_node_share"]
+    traced: Mapping[str, float] = MappingProxyType({})
+
+
+# A TPU pads to whole tiles, fuses element-wise work into its products, and launches nothing.
+_TPU = {"padding_share": 0.7, "kernel_traffic": 1.0, "kernel_time": 1e-6}
 
 
 GENERATIONS = {
@@ -35,9 +43,9 @@ GENERATIONS = {
     "CDNA 3": Generation(r"MI3[02]", 0.55),
     "CDNA 4": Generation(r"MI35", 0.68),
     "Gaudi": Generation(r"Gaudi 3", 0.74),
-    "TPU": Generation(r"TPU v[45]", 0.9, 0.9),
+    "TPU": Generation(r"TPU v[45]", 0.9, 0.9, _TPU),
     # Their matrix units are twice as wide, and harder to fill.
-    "TPU v6e and later": Generation(r"TPU", links=0.9),
+    "TPU v6e and later": Generation(r"TPU", links=0.9, traced=_TPU),
 }
 
 
@@ -56,4 +64,4 @@ def starting_shift(space: LawCoordinates, name: str) -> np.ndarray:
     own = GENERATIONS.get(name, Generation(""))
     speeds = ("matmul_share", "attention_share")
     values = {key: TIME.defaults[key] * own.products / _USUAL_PRODUCTS for key in speeds}
-    return space.at(values | {"intra_node_share": own.links}) - space.at({})
+    return space.at(values | {"intra_node_share": own.links, **own.traced}) - space.at({})

@@ -78,11 +78,15 @@ def schedules(
     }
 
 
-def optimisers(columns: Columns, frameworks: np.ndarray, layout: Layout) -> tuple[np.ndarray, ...]:
+def optimisers(
+    columns: Columns, frameworks: np.ndarray, model: Model, layout: Layout
+) -> tuple[np.ndarray, ...]:
     """Each row's optimiser, and whether its framework would keep no fp32 state unless told."""
     wrapped = (layout.lora_rank > 0) | (layout.sharding > 0) | (layout.offload > 0)
     pure = _habit(frameworks, "pure_bf16") & ~(_habit(frameworks, "upcasts") & wrapped)
     pure &= ~np.isin(columns.texts("precision"), ["fp16", "fp32"])
+    # PyTorch's optimisers and optax's keep their state as wide as the weights.
+    pure = np.where(model.traced, model.traced_weight_bytes == 2, pure)
     pure &= columns.texts("weight_dtype") != "fp32"
     stated = columns.texts("optimizer")
     named = ~np.isin(stated, ["", "adamw-torch"])
@@ -91,7 +95,7 @@ def optimisers(columns: Columns, frameworks: np.ndarray, layout: Layout) -> tupl
 
 def with_state(columns: Columns, frameworks: np.ndarray, model: Model, layout: Layout) -> Layout:
     """`layout` with the bytes of its weights, gradients and optimiser. They may follow sharding."""
-    names, pure = optimisers(columns, frameworks, layout)
+    names, pure = optimisers(columns, frameworks, model, layout)
     moments, width, scratch, fp32, on_tables = each(names, OPTIMISERS.get).astype(float).T
     adapted, bits = layout.lora_rank > 0, layout.precision
     # FSDP has no master copy: weights that it is said to keep in bf16 are updated as they are.
@@ -106,6 +110,7 @@ def with_state(columns: Columns, frameworks: np.ndarray, model: Model, layout: L
 
     sent = np.where(fp32 > 0, _habit(frameworks, "gradient_width"), 2)
     sent = np.where(columns.texts("precision") == "fp16", 2, np.maximum(sent, bits / 8))
+    sent = np.where(model.traced & (frameworks == "pytorch"), stored, sent)  # as DDP sends them
     typed = columns.levels("gradient_dtype", DTYPE_BYTES)
     for stated in (typed, columns.numbers("gradient_bytes") / trained_params(model, layout)):
         sent = np.where(np.isnan(stated), sent, stated)

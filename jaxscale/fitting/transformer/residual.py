@@ -13,6 +13,7 @@ from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.scaling.coordinates import DRIFT
 from jaxscale.fitting.transformer import programs
 from jaxscale.fitting.transformer.coordinates import MEMORY, LawCoordinates
+from jaxscale.laws.counts import sample_tokens
 
 # For each axis, in doublings or levels: where its walk starts, and the range that it covers.
 _AXES = {
@@ -35,10 +36,12 @@ _AXES = {
     "offload": (0, 0, 2),
 }
 _WAVES, _WAVELENGTH = 96, 1.5
-GROUPS = ("devices", *_AXES, "together")
+# A trace's error is mostly its own: models a third apart in size or in work hardly share it.
+_TRACED_WAVES, _TRACED_WAVELENGTH = 64, 0.3
+GROUPS = ("devices", *_AXES, "together", "traced")
 _STEPS = [np.arange(low, high) for _, low, high in _AXES.values()]
 # The group of each feature, as an index into `GROUPS`.
-GROUP_OF = np.repeat(np.arange(len(GROUPS)), [DRIFT - 1, *map(len, _STEPS), _WAVES])
+GROUP_OF = np.repeat(np.arange(len(GROUPS)), [DRIFT - 1, *map(len, _STEPS), _WAVES, _TRACED_WAVES])
 
 
 def _positions(rows: Rows) -> np.ndarray:
@@ -52,17 +55,25 @@ def _positions(rows: Rows) -> np.ndarray:
         "offload": layout.offload,
     }
     sizes = layout._asdict() | model._asdict()
-    sizes["tokens"] = layout.batch_per_device * layout.sequence_length / layout.context_parallel
+    length = sample_tokens(model, layout.sequence_length)
+    sizes["tokens"] = layout.batch_per_device * length / layout.context_parallel
+    for name in ("hidden", "sequence_length"):  # which a trace lacks
+        sizes[name] = np.where(model.traced, 2 ** _AXES[name][0], sizes[name])
     return np.array([levels[name] if name in levels else np.log2(sizes[name]) for name in _AXES])
 
 
 @cache
-def _waves() -> tuple[np.ndarray, np.ndarray]:
+def _waves(axes: int, count: int, wavelength: float) -> tuple[np.ndarray, np.ndarray]:
     """Frequencies with Student's tails, for a process that is rough at short distances."""
     random = np.random.RandomState(0)  # unlike Generator's, its stream never changes
-    frequencies = random.standard_normal((len(_AXES), _WAVES))
-    frequencies /= _WAVELENGTH * np.sqrt(random.chisquare(3, _WAVES) / 3)
-    return frequencies, random.uniform(0, 2 * np.pi, _WAVES)
+    frequencies = random.standard_normal((axes, count))
+    frequencies /= wavelength * np.sqrt(random.chisquare(3, count) / 3)
+    return frequencies, random.uniform(0, 2 * np.pi, count)
+
+
+def _rough(positions: np.ndarray, count: int, wavelength: float) -> np.ndarray:
+    frequencies, phases = _waves(len(positions), count, wavelength)
+    return np.sqrt(2 / count) * np.cos(positions.T @ frequencies + phases)
 
 
 def features(space: LawCoordinates, rows: Rows) -> np.ndarray:
@@ -76,9 +87,13 @@ def features(space: LawCoordinates, rows: Rows) -> np.ndarray:
         for position, steps, (start, _, _) in zip(positions, _STEPS, _AXES.values(), strict=True)
     ]
     devices = np.clip(np.log2(rows.layout.devices)[:, None] - np.arange(DRIFT - 1), 0, 1)
-    frequencies, phases = _waves()
-    together = np.sqrt(2 / _WAVES) * np.cos(positions.T @ frequencies + phases)
-    found = np.hstack([devices, *walks, together])
+    model, own = rows.model, np.zeros((len(rows), _TRACED_WAVES))
+    if model.traced.any():
+        counts = np.log2(
+            1 + np.array([model.params, model.flops_per_sample, model.bytes_per_sample])
+        )
+        own = model.traced[:, None] * _rough(counts, _TRACED_WAVES, _TRACED_WAVELENGTH)
+    found = np.hstack([devices, *walks, _rough(positions, _WAVES, _WAVELENGTH), own])
     if space is not MEMORY:
         return found
     held = programs.usual_parts(space, rows)[0]

@@ -73,9 +73,13 @@ def complete(label: str, given: Mapping[str, float]) -> tuple[Model, dict[str, f
     >>> model.layers, model.hidden, round(model.counted_params / 1e9, 2)
     (36.0, 4096.0, 7.0)
     """
+    if given.get("traced_precision"):
+        return Model.of(**given), {}
     sized = "layers" in given and "hidden" in given
     is_named = identify(label) or (label.endswith(".json") and not sized)
     named = dict(load_shape(label, "model")) if is_named else {}
+    if named.get("traced_precision"):
+        return Model.load(label), {}
     if sized and named.get("hidden") != given["hidden"]:
         named = {}
     if named.get("kv_latent"):

@@ -9,16 +9,17 @@ from jaxscale.laws.counts import attention_flops, flops_per_token, passes, weigh
 
 def _needed(rows: Rows) -> np.ndarray:
     frozen = weight_flops(rows.model) * (1 - passes(rows.layout) / 3)
-    return flops_per_token(rows.model, rows.layout.sequence_length) - frozen
+    length = rows.layout.sequence_length
+    traced = (rows.model.flops_per_sample - rows.model.recomputed_flops) / length
+    return flops_per_token(rows.model, length) - frozen + traced
 
 
 def mfu(rows: Rows, step_time: np.ndarray) -> np.ndarray:
     """The model's FLOPs a second, as a share of the dense 16-bit peak, whatever the precision.
 
-    Attention counts as causal, nothing as recomputed, and no gradient of a frozen weight.
+    Attention counts under its mask, nothing as recomputed, and no gradient of a frozen weight.
     """
-    length = rows.layout.sequence_length
-    in_a_step = _needed(rows) * length * rows.layout.global_batch
+    in_a_step = _needed(rows) * rows.layout.sequence_length * rows.layout.global_batch
     return in_a_step / (step_time * rows.layout.devices * rows.cluster.flops)
 
 
@@ -28,4 +29,4 @@ def converted_mfu(rows: Rows, logged: np.ndarray) -> np.ndarray:
     counts = np.array([framework_of(name).mfu_counts for name in rows.framework])
     causal, full = (attention_flops(model, length, causal) for causal in (True, False))
     theirs = np.select([counts == "causal", counts == "full"], [causal, full], 0)
-    return logged * _needed(rows) / (weight_flops(model) + theirs)
+    return logged * _needed(rows) / np.where(model.traced, np.nan, weight_flops(model) + theirs)

@@ -79,3 +79,22 @@ def framework_traps(rows: Rows) -> list[str]:
             "sync_each_batch in its gradient_accumulation_kwargs. A plan's launch sets it."
         )
     return found
+
+
+def trace_doubts(rows: Rows, runs: Rows) -> list[str]:
+    """Where a trace says less than its figures suggest, and no run has made up for that."""
+    model, found = rows.model, []
+    unmeasured = model.traced & ~np.isin(model.bytes_per_sample, runs.model.bytes_per_sample)
+    if np.any(unmeasured * model.caveats):
+        found.append(
+            "The trace could not count a loop or a kernel in full, as its own warning said. The "
+            "interval does not allow for that. Fit a short run."
+        )
+    if np.any(unmeasured & (model.eager == 0)):
+        found.append(
+            "The priors hold no run of a traced JAX model, so how XLA fuses and schedules it is "
+            "assumed. A short run on one device would settle that."
+        )
+    if np.any((model.eager > 0) & (rows.cluster.torus > 0)):
+        found.append("PyTorch's kernels are counted one by one, but on a TPU XLA would fuse them.")
+    return found

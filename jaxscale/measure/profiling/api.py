@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxscale.core import storage, units
+from jaxscale.core import storage, tracing, units
 from jaxscale.core.errors import InputError
+from jaxscale.core.model import Model
 from jaxscale.measure.collectives.cluster import DevicePool, connect
 from jaxscale.measure.collectives.timing import free_bytes
 from jaxscale.measure.profiling import task as tasks
@@ -111,13 +112,16 @@ def _check_memory(cluster: DevicePool, params: float, batch_size: int) -> None:
 
 def _record(profiler: Profiler, out: Path | None, progress: Callable[[int, int], None]) -> Profile:
     """Store each run as it ends, so that a failure later on loses none."""
-    warnings = _warnings(profiler.cluster, out)
+    model, warnings = _traced(profiler.task)
+    warnings += _warnings(profiler.cluster, out)
     total, paths = len(profiler.layouts) * len(profiler.task.batch_sizes), []
     progress(0, total)
     for done, (name, files) in enumerate(profiler.runs(), 1):
         paths += _store_run(out or profiler.scratch, name, files)
         progress(done, total)
     read = read_recorded(paths)
+    if not profiler.cluster.emulated:
+        read.runs["accelerator"] = profiler.cluster.device_kind
     if out is None:  # the files are about to go: name the runs alone
         for table in (read.runs, read.ranks):
             table["source"] = [Path(source).name for source in table["source"]]
@@ -131,7 +135,18 @@ def _record(profiler: Profiler, out: Path | None, progress: Callable[[int, int],
         emulated=profiler.cluster.emulated,
         gradient_bytes=tasks.tree_bytes(profiler.task.parameters),
         leader=profiler.cluster.leader,
+        model=model,
     )
+
+
+def _traced(task: tasks.TrainingTask) -> tuple[Model | None, list[str]]:
+    """The task's model, and what its trace warns of. A loss may run that cannot be counted."""
+    largest = task.batch(max(task.batch_sizes))
+    try:
+        fields, warnings = tracing.count(task.loss, task.parameters, largest)
+    except InputError as error:
+        return None, [f"the result has no model, since {error}"]
+    return Model.of(**fields), warnings
 
 
 def _warnings(cluster: DevicePool, out: Path | None) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from jaxscale.core.model import Model
 from jaxscale.core.results import Result
 from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
@@ -19,6 +20,7 @@ class Profile(Measurements, Result):
         emulated: whether the devices were threads of a CPU.
         gradient_bytes: size of the gradient that each step all-reduced.
         leader: whether this is process 0, the one that writes `out`.
+        model: the traced loss, for `estimate`, `fit` and `plan`. None if it cannot be traced.
     """
 
     platform: str
@@ -26,6 +28,7 @@ class Profile(Measurements, Result):
     emulated: bool
     gradient_bytes: int
     leader: bool
+    model: Model | None
 
     def _document(self) -> dict[str, Any]:
         diagnosis = diagnose_ranks(self.runs, self.ranks)
@@ -35,6 +38,7 @@ class Profile(Measurements, Result):
             "device_kind": self.device_kind,
             "emulated": self.emulated,
             "gradient_bytes": self.gradient_bytes,
+            "model": self.model and self.model.stated,
             "runs": self.runs,
             "diagnosis": diagnosis.to_dict(),
             "findings": diagnosis.findings,

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxscale.core.errors import InputError
+from jaxscale.core.tracing import samples_in
 
 Loss = Callable[[Any, Any], Any]
 LAYERS = 4
@@ -82,12 +83,7 @@ def users_own(
 ) -> TrainingTask:
     """Check the user's loss without running it. The default sizes are `batch`'s and a quarter."""
     parameters, batch = jax.tree.map(_on_host, (parameters, batch))
-    lengths = {leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(batch)}
-    if len(lengths) != 1 or 0 in lengths:
-        raise InputError(
-            f"batch: its arrays have leading axes of {sorted(lengths)}. Give one device's batch, "
-            "with the samples along the first axis of every array."
-        )
+    size = max(samples_in(batch, of_every_leaf=True), 2)
     dtypes = [leaf.dtype for leaf in jax.tree.leaves(parameters)]
     if not dtypes or not all(jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes):
         raise InputError(
@@ -96,7 +92,6 @@ def users_own(
     result = jax.eval_shape(loss, parameters, batch)
     if getattr(result, "shape", None) != ():
         raise InputError(f"loss: returns {result!r:.80}. Return one scalar, such as the mean.")
-    size = max(lengths.pop(), 2)
     return TrainingTask(loss, parameters, batch, batch_sizes or [max(size // 4, 1), size])
 
 

@@ -4,8 +4,9 @@ import pkgutil
 from importlib import import_module
 
 from jaxscale.planning.launchers._launcher import Launch, Launcher
+from jaxscale.planning.launchers._mesh import MESH
 
-__all__ = ["LAUNCHERS", "Launch", "Launcher"]
+__all__ = ["LAUNCHERS", "MESH", "Launch", "Launcher"]
 
 LAUNCHERS: dict[str, Launcher] = {
     module.name: import_module(f"{__name__}.{module.name}").LAUNCHER

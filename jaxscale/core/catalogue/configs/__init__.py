@@ -1,4 +1,4 @@
-"""A decoder's shape from a Hugging Face `config.json`, as the fields of `Model`.
+"""A transformer's shape from a Hugging Face `config.json`, as the fields of `Model`.
 
 The keys say what a model holds. A key that looks as if it added weights, and that nothing here
 asked for, refuses the file.
@@ -6,7 +6,9 @@ asked for, refuses the file.
 
 import json
 import re
+import zlib
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from jaxscale.core.catalogue.configs import mixers, mlps
 from jaxscale.core.catalogue.configs.keys import Config, Shape, every_key, flattened, matches, table
 from jaxscale.core.errors import InputError
+from jaxscale.core.storage import check_version
 
 MAX_CONFIG_BYTES = 2**22
 _MOST_LAYERS, _MOST_NAMED = 1024, 6
@@ -98,6 +101,23 @@ def _lookup_params(config: Config, layers: int) -> int:
     return positions * hidden + layers * rows * config.size("layer_embedding")
 
 
+def _encoder_ends(config: Config) -> Shape:
+    """An encoder's mask, its embeddings and its head. Only a masked language model has logits."""
+    hidden, labels = config.size("hidden"), config.get("labels")
+    ends: Shape = {"causal": bool(config.get("is_decoder"))}
+    rows = len(labels) if isinstance(labels, dict) else 0
+    if config.defaults.get("vision"):
+        side = config.needed("patch")
+        patches = (config.needed("image") // side) ** 2 + 1
+        rows += patches + side**2 * (config.size("channels") or 3)
+        return ends | {"patches": patches, "lookup_params": rows * hidden}
+    rows += config.size("positions") * bool(config.defaults.get("learned_positions"))
+    rows += config.size("segments") + hidden  # and the pooler, or the head's own matrix
+    if matches("masked_lm", str(config.settings.get("architectures") or "MaskedLM")):
+        return ends | {"lookup_params": rows * hidden}
+    return ends | {"vocab": 0, "lookup_params": (rows + config.size("vocab")) * hidden}
+
+
 def _notes(config: Config, shape: Shape, left_out: list[str]) -> Iterator[str]:
     """What the count leaves out or assumes."""
     if left_out:
@@ -117,7 +137,7 @@ def _notes(config: Config, shape: Shape, left_out: list[str]) -> Iterator[str]:
         )
 
 
-def _check_decoder(config: Config) -> None:
+def _check_kind(config: Config) -> None:
     classes = str(config.settings.get("architectures") or "CausalLM")
     signs = " ".join(
         f"{key}={value}" for key, value in config.settings.items() if key.isidentifier()
@@ -125,7 +145,7 @@ def _check_decoder(config: Config) -> None:
     is_foreign = not config.defaults and (matches("encoder", signs) or not matches("lm", classes))
     if is_foreign or config.settings.get("is_encoder_decoder"):
         kind = str(config.settings["model_type"])[:40]
-        raise config.refusal(f"{kind!r} has an encoder, or is not a language model")
+        raise config.refusal(f"{kind!r} is no decoder, nor an encoder like BERT or ViT")
     if config.size("embedding") not in (0, config.size("hidden")):
         raise config.refusal(f"{config.key('embedding')} is not the model's width")
     if cause := config.defaults.get("refused"):
@@ -142,7 +162,7 @@ def shape_of(settings: Any, place: str) -> tuple[Shape, list[str]]:
     if not isinstance(settings, dict) or "model_type" not in settings:
         raise InputError(f"{place}: has no model_type. Give a Hugging Face config.json.")
     config, left_out = _text_model(settings, place)
-    _check_decoder(config)
+    _check_kind(config)
     layers = _layers(config)
     _unread(layers, every_key())  # first, or a strange key would be reported as a missing one
     # Before version 5, transformers tied the output layer unless a file said otherwise.
@@ -151,16 +171,33 @@ def shape_of(settings: Any, place: str) -> tuple[Shape, list[str]]:
     if (name := config.defaults.get("needs")) and not config.has(name):
         config.needed(name)
     shape = mixers.mixer_shape(layers) | mlps.mlp_shape(layers)
-    shape |= {"layers": len(layers), "vocab": config.needed("vocab"), "tied": bool(tied)}
+    vocab = 0 if config.defaults.get("vision") else config.needed("vocab")
+    shape |= {"layers": len(layers), "vocab": vocab, "tied": bool(tied)}
     shape |= {name: bool(config.get(name)) for name in ("qk_norm", "post_norms")}
     shape["lookup_params"] = _lookup_params(config, len(layers))
+    shape |= _encoder_ends(config) if config.defaults.get("encoder") else {}
     left_out += ["the multi-token prediction layers"] * bool(config.size("prediction_layers"))
     notes = list(_notes(config, shape, left_out))
     if settings.get("quantization_config"):
         notes.append("the checkpoint is quantised, but counts as 16-bit unless --adapter is qlora.")
     if unread := _unread(layers, config.asked):
         notes.append(f"not understood, and not counted: {_named(unread)}. Check the count.")
-    return {name: size for name, size in shape.items() if size}, [f"{place}: {n}" for n in notes]
+    stated = {name: size for name, size in shape.items() if size or name == "causal"}
+    return stated, [f"{place}: {note}" for note in notes]
+
+
+def digest(shape: Any) -> str:
+    """A checksum of a model's fields. It also names a model that has no other name."""
+    return f"{zlib.crc32(repr(sorted((k, float(n)) for k, n in shape.items())).encode()):08x}"
+
+
+def _saved(document: dict[str, Any], path: Path) -> Shape:
+    """The fields that `Model.save` wrote. They depend on each other, so none may be edited."""
+    check_version(path, document)
+    with suppress(AttributeError, OverflowError, TypeError, ValueError):
+        if digest(document.get("model")) == document.get("digest"):
+            return {name: float(n) for name, n in document["model"].items()}
+    raise InputError(f"{path}: damaged or edited: its digest is wrong. Save the model again.")
 
 
 def read_config(path: Path) -> tuple[Shape, list[str]]:
@@ -178,4 +215,6 @@ def read_config(path: Path) -> tuple[Shape, list[str]]:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not JSON ({error}). Give a config.json.") from None
+    if isinstance(settings, dict) and settings.get("format") == "jaxscale.model":
+        return _saved(settings, path), []
     return shape_of(settings, str(path))

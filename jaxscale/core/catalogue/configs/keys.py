@@ -56,7 +56,7 @@ def flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Config:
-    """A decoder's settings, or one layer's. It records which keys were asked for.
+    """A model's settings, or one layer's. It records which keys were asked for.
 
     Attributes:
         defaults: what the family takes for a setting that the file leaves out.
@@ -129,6 +129,6 @@ class Config:
         flags = " ".join(f"--{n} {s if type(s) is int else 'N'}" for n, s in sizes.items())
         return InputError(
             f"{self.place}: {cause}, so the model cannot be counted. In place of the file, give a "
-            f"decoder's shape as flags ({flags}, and any --experts), or `fit` a few runs with "
-            "--params."
+            f"shape as flags ({flags}, and any --experts), or count it from its code with "
+            "jaxscale.Model.trace."
         )

@@ -1,0 +1,48 @@
+"""Score traced models' rates from no runs, each with its own family or source left out.
+
+    python benchmarks/traced_accuracy.py
+
+Figures are in percent. The error is |predicted / measured - 1| of the rate, the bias is the mean
+of its log, and the coverage is that of the 90% interval.
+"""
+
+import numpy as np
+import pandas as pd
+from learn_layout_priors import learn, load_sources, rows_of, source_of
+from traced_runs import resnet_runs, timm_runs
+
+from jaxscale.fitting.transformer import prior
+
+
+def scored(runs: pd.DataFrame, sources: dict) -> pd.DataFrame:
+    rows, known = rows_of(runs), prior(learn(sources.values()))
+    low, middle, high = np.quantile(known.time_draws(rows), [0.05, 0.5, 0.95], axis=1)
+    ratio = runs.step_time / middle
+    return runs.assign(
+        error=100 * abs(ratio - 1),
+        bias=100 * np.log(ratio),
+        coverage=100 * runs.step_time.between(low, high),
+        width=high / low,
+        fits=100 * known.fits(rows),
+    )
+
+
+def show(title: str, runs: pd.DataFrame, by: str | list[str]) -> None:
+    table = runs.groupby(by)[["error", "bias", "coverage", "width", "fits"]].mean()
+    print(f"{title}\n{table.round(1).to_string()}")
+    print(f"Mean of these: {table.mean().round(1).to_dict()}")
+    print(f"Median error of {len(runs)} runs: {runs.error.median():.1f}\n")
+
+
+def main() -> None:
+    sources, timm = load_sources(), timm_runs()
+    families = [
+        scored(own, sources | {"timm": source_of(timm[timm.family != family])})
+        for family, own in timm.groupby("family")
+    ]
+    show("timm, each family left out", pd.concat(families), "model")
+    show("ResNet-50", scored(resnet_runs(), sources), "source")
+
+
+if __name__ == "__main__":
+    main()
