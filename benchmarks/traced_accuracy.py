@@ -2,8 +2,8 @@
 
     python benchmarks/traced_accuracy.py
 
-Figures are in percent. The error is |predicted / measured - 1| of the rate, the bias is the mean
-of its log, and the coverage is that of the 90% interval.
+Figures are in percent. The bias is ln(predicted / measured) of the rate, the error is its size,
+and the coverage is that of the 90% interval.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ def scored(runs: pd.DataFrame, sources: dict) -> pd.DataFrame:
     low, middle, high = np.quantile(known.time_draws(rows), [0.05, 0.5, 0.95], axis=1)
     ratio = runs.step_time / middle
     return runs.assign(
-        error=100 * abs(ratio - 1),
+        error=100 * abs(np.log(ratio)),
         bias=100 * np.log(ratio),
         coverage=100 * runs.step_time.between(low, high),
         width=high / low,

@@ -56,7 +56,8 @@ def traced(
     weight = partial(jax.ShapeDtypeStruct, dtype=jnp.bfloat16)
     stacked = {name: weight((layers, *size)) for name, size in sizes.items()}
     apart = [{name: weight(size) for name, size in sizes.items()}] * layers
-    params = {"embed": weight((vocab, d)), "head": weight((d, vocab)), "norm": weight((d,))}
+    params = {"embed": weight((vocab, d)), "norm": weight((d,))}
+    params |= {} if shape.tied else {"head": weight((vocab, d))}
     block: Callable = partial(_block, int(shape.head_dim), kernel)
     block = jax.checkpoint(block) if remat else block
 
@@ -66,7 +67,7 @@ def traced(
             x = jax.lax.scan(block, x, w["blocks"])[0]
         for one in () if scan else w["blocks"]:
             x = block(x, one)[0]
-        logits = (_norm(x, w["norm"]) @ w["head"]).astype(jnp.float32)
+        logits = (_norm(x, w["norm"]) @ w.get("head", w["embed"]).T).astype(jnp.float32)
         right = jnp.take_along_axis(logits, jnp.roll(tokens, -1, 1)[..., None], -1)
         return (jax.nn.logsumexp(logits, -1) - right[..., 0]).mean()
 

@@ -101,3 +101,13 @@ def test_a_branch_may_follow_the_batch_but_not_a_weight():
     assert holed.flops_per_sample == 2 * whole.flops_per_sample
     with pytest.raises(InputError, match="decide a branch"):
         Model.trace(lambda m, x: summed(m, x) * summed(m, x).item(), module, x)
+
+
+@pytest.mark.parametrize("width", [32, 64, 128])
+def test_attentions_values_may_have_another_width_than_its_keys(width):
+    def loss(module, x):
+        mixed = functional.scaled_dot_product_attention(x, x, module(x), is_causal=True)
+        return (mixed * module.bias).sum()
+
+    model = Model.trace(loss, nn.Linear(64, width), torch.zeros(2, 4, 256, 64))
+    assert model.attention_flops == 3 * 4 * 256**2 * (64 + width)

@@ -6,11 +6,15 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pandas as pd
 import pytest
 
 import jaxscale
+from benchmarks.traced_runs import timm_runs
 from jaxscale import Cluster, InputError, Layout, Model
+from jaxscale.fitting.transformer import prior
+from jaxscale.fitting.transformer.description import describe
 from jaxscale.planning import training_time
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
@@ -176,3 +180,10 @@ def test_a_saved_shape_is_the_built_in_one(tmp_path):
     shape.save(path)
     rows = [row(one, devices=64) for one in ("mixtral-8x7b", shape, path)]
     assert len({(one.step_time, one.memory) for one in rows}) == 1
+
+
+def test_the_published_image_models_get_their_rates():
+    # The priors have seen these runs, so this guards the priors' file and is no test of accuracy.
+    runs = timm_runs()
+    times = prior().step(describe(runs.drop(columns="step_time"))).total
+    assert np.log(times / runs.step_time).abs().mean() < 0.14

@@ -144,7 +144,8 @@ def _fused_attention(*args: Any, **_: Any) -> Any:
     shaped = (one.reshape(-1, 1, *one.shape[-2:]) if one.ndim != 4 else one for one in args[:3])
     flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     result = flash(*shaped, 0.0, len(args) > 5 and args[5])[0].view(args[0].shape)
-    return result[..., : args[2].shape[-1]]
+    wider = args[2].shape[-1] - result.shape[-1]
+    return torch.nn.functional.pad(result, (0, wider)) if wider else result
 
 
 def _fused_dropout(values: Any, share: float, train: bool) -> Any:
