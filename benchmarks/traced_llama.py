@@ -40,9 +40,9 @@ def _block(head_dim: int, kernel: str, x: jax.Array, w: dict) -> tuple[jax.Array
     mixed = jax.nn.dot_product_attention(
         _rotated(q), _rotated(k), v, is_causal=True, implementation=kernel
     )
-    x += mixed.reshape(x.shape) @ w["o"]
+    x += mixed.reshape(*x.shape[:2], -1) @ w["o"]
     h = _norm(x, w["mlp_norm"])
-    return x + (jax.nn.silu(h @ w["gate"]) * (h @ w["up"])) @ w["down"], None
+    return x + (jax.nn.silu(h @ w["up"]) * (h @ w["gate"] if "gate" in w else 1)) @ w["down"], None
 
 
 def traced(
@@ -50,9 +50,9 @@ def traced(
 ) -> Model:
     """A Llama of this shape in plain JAX, with bf16 weights."""
     layers, d, ffn, vocab = map(int, (shape.layers, shape.hidden, shape.ffn, shape.vocab))
-    kv = int(shape.kv_heads * shape.head_dim)
-    sizes = {"q": (d, d), "k": (d, kv), "v": (d, kv), "o": (d, d), "norm": (d,), "mlp_norm": (d,)}
-    sizes |= {"gate": (d, ffn), "up": (d, ffn), "down": (ffn, d)}
+    q, kv = (int(heads * shape.head_dim) for heads in (shape.heads, shape.kv_heads))
+    sizes = {"q": (d, q), "k": (d, kv), "v": (d, kv), "o": (q, d), "norm": (d,), "mlp_norm": (d,)}
+    sizes |= {"up": (d, ffn), "down": (ffn, d)} | ({"gate": (d, ffn)} if shape.gated else {})
     weight = partial(jax.ShapeDtypeStruct, dtype=jnp.bfloat16)
     stacked = {name: weight((layers, *size)) for name, size in sizes.items()}
     apart = [{name: weight(size) for name, size in sizes.items()}] * layers

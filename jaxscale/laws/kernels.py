@@ -89,9 +89,11 @@ def _products(t: TransformerCoefficients, model: Model, layout: Layout, cluster:
     return flops / rate + moved / cluster.memory_bandwidth, adapters, operands
 
 
-def _attention_slowness(t: TransformerCoefficients, cluster: Cluster) -> Array:
+def _attention_slowness(t: TransformerCoefficients, model: Model, cluster: Cluster) -> Array:
     """The time of flash attention's products, over that at the peak."""
-    return 1 / t.attention_share + cluster.flops / t.attention_ceiling
+    width = jnp.where(model.head_dim > 0, model.head_dim, _USUAL_HEAD)
+    narrow = (1 + _SOFTMAX_WIDTH / width) / (1 + _SOFTMAX_WIDTH / _USUAL_HEAD)
+    return narrow * (1 / t.attention_share + cluster.flops / t.attention_ceiling)
 
 
 def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cluster) -> tuple:
@@ -101,11 +103,8 @@ def _attention(t: TransformerCoefficients, model: Model, layout: Layout, cluster
     per_key = queries * counts.flops_per_key(model) * wide / cluster.flops
     keys = counts.keys_seen(model, layout.sequence_length)
     keys += t.attention_ramp * layout.context_parallel
-    narrow = (1 + _SOFTMAX_WIDTH / jnp.maximum(model.head_dim, 1)) / (
-        1 + _SOFTMAX_WIDTH / _USUAL_HEAD
-    )
     uneven = 1 + t.context_imbalance * jnp.log2(layout.context_parallel)
-    flash = per_key * keys * narrow * uneven * _attention_slowness(t, cluster)
+    flash = per_key * keys * uneven * _attention_slowness(t, model, cluster)
     moved = (
         queries
         * model.heads
@@ -128,7 +127,7 @@ def _traced(t: TransformerCoefficients, model: Model, layout: Layout, cluster: C
     per_operand = t.operand_traffic + counts.ramp(16 / layout.precision, 1) * t.cast_traffic / 2
     matmul += batch * model.operand_bytes * widened * per_operand / 2 / speed
     attention = batch * model.attention_flops * _FLASH_PASSES / 3 * jnp.maximum(slowdown, 1)
-    attention *= _attention_slowness(t, cluster) / cluster.flops
+    attention *= _attention_slowness(t, model, cluster) / cluster.flops
     moved = batch * (model.bytes_per_sample - model.operand_bytes) + model.fixed_bytes
     kernels = batch * model.kernels_per_sample + model.fixed_kernels
     elementwise = moved * widened * t.kernel_traffic / speed + kernels * t.kernel_time
@@ -201,7 +200,5 @@ def update(t: TransformerCoefficients, model: Model, layout: Layout, cluster: Cl
     """Seconds for the optimiser's update of the parameters that one device owns, on the device."""
     moved = t.optimiser_traffic * groups.update_size(layout)
     here = counts.owned_params(model, layout) * (1 - counts.ramp(layout.offload, 0))
-    return (
-        jnp.where(model.traced, t.loop_time, t.step_overhead)
-        + here * moved / cluster.memory_bandwidth
-    )
+    overhead = jnp.where(model.traced, t.loop_time, t.step_overhead)
+    return overhead + here * moved / cluster.memory_bandwidth

@@ -66,6 +66,7 @@ def test_attention_skips_masked_scores_and_keeps_none_only_in_a_fused_kernel(ker
     model = Model.trace(loss, [array(64)] * 3, array(2, 4096, 8, 64))
     scores = 8 * 4096**2
     assert model.flops_per_sample == 12 * scores * 64 * seen
+    assert model.head_dim == 64 * (kernel == "cudnn")
     assert (model.activations_per_sample > 2 * scores) == (kernel == "xla")
 
 

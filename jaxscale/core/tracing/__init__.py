@@ -141,7 +141,9 @@ def count(loss: Callable, params: Any, batch: Any) -> tuple[dict[str, float], li
             "a device. Trace with the batch that a device will have."
         )
 
+    heads = [(one.flops * one.times, *one.sides) for one in small.kernels if len(one.sides) == 1]
     fields = {
+        "head_dim": max(heads, default=(0, 0))[1],
         **_of_the_weights(small, shared),
         **{f"{name}_per_sample": each[name] for name in ("flops", "bytes", "kernels")},
         **{f"fixed_{name}": fixed[name] for name in ("flops", "bytes", "kernels")},

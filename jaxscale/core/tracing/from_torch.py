@@ -58,7 +58,7 @@ def _work(op: Any, name: str, args: Any, results: list[Any]) -> Kernel:
         query, key, value = args[backward:][:3]
         is_causal = any(one is True for one in args)
         scores = math.prod(query.shape[:-1]) * key.shape[-2] / (1 + is_causal)
-        return kernels.attention(scores, query.shape[-1] + value.shape[-1], backward)
+        return kernels.attention(scores, query, value, backward)
     return Kernel()
 
 

@@ -20,7 +20,7 @@ class Kernel(NamedTuple):
     """One kernel. A `grouped` convolution's groups are too narrow for the matrix units.
 
     Attributes:
-        sides: the three sides of its matrix product.
+        sides: the three sides of its matrix product, or the width of attention's heads.
         width: bytes in an element of that product's operands.
         moved: the bytes that it reads and writes.
         scratch: bytes that it holds beside `reads` and `writes`.
@@ -75,9 +75,10 @@ def convolution(groups: int, *sides: float) -> Kernel:
     return product(groups, *sides)._replace(kind="grouped" if is_narrow else "product")
 
 
-def attention(scores: float, widths: int, backward: bool) -> Kernel:
+def attention(scores: float, query: Any, value: Any, backward: bool) -> Kernel:
     """A fused kernel. The scores that its backward pass makes again are left to the law."""
-    return Kernel("attention", 2 * (1 + backward) * scores * widths)
+    flops = 2 * (1 + backward) * scores * (query.shape[-1] + value.shape[-1])
+    return Kernel("attention", flops, (query.shape[-1],))
 
 
 def opaque(name: str, arrays: Sequence[Any]) -> Kernel:

@@ -50,7 +50,7 @@ def _cudnn_attention(query: Any, key: Any, value: Any, params: dict, backward: b
     is_causal = "CAUSAL" in str(params.get("mask_type")) or params.get("use_causal_mask")
     keys = (length - outside**2 / length) / 2 if is_causal else length
     scores = query.size / query.shape[-1] * keys
-    return kernels.attention(scores, query.shape[-1] + value.shape[-1], backward)
+    return kernels.attention(scores, query, value, backward)
 
 
 def pallas(equation: Any, inside: list[Kernel]) -> Kernel:
