@@ -52,7 +52,7 @@ class Description(NamedTuple):
         warnings += config_warnings([self.columns.get("model"), *read.runs.get("model", ())])
         runs, shape = read.runs, shape_columns(self.columns)
         if "traced_precision" in shape:
-            runs = traced.without_the_code(runs, shape["params"])
+            runs = traced.without_the_code(runs, Model.of(**shape))
         runs = _in_blanks(keywords.fill(runs, self.columns), shape)
         runs, unsolved = with_adapters(runs)
         return replace(

@@ -56,7 +56,7 @@ def command(
     measured_on: flags.MeasuredOn = None,
     device_memory: flags.DeviceMemory = None,
     layouts: Annotated[
-        Path | None, option("FILE", "For a transformer's fit: a table with a row for each layout.")
+        Path | None, option("FILE", "For a fit with --model: a table with a row for each layout.")
     ] = None,
     as_json: output.Json = False,
     as_csv: output.Csv = False,

@@ -48,6 +48,7 @@ class Model(NamedTuple):
         groups_per_token: those that one token may visit.
         causal: 1 where a token attends only to earlier ones, and 0 in an encoder.
         patches: the tokens in one image, for a vision transformer.
+        positions: the most tokens that a text encoder takes.
         flops_per_sample: with `fixed_flops`, those of a trace's products, convolutions and
             attention. `recomputed_flops` of them are forward work that is run again.
         bytes_per_sample: with `fixed_bytes`, what its kernels read and write. `operand_bytes` of
@@ -61,7 +62,8 @@ class Model(NamedTuple):
         constant_bytes: of the other arrays that the loss uses.
         traced_precision: bits in most products' operands; `traced_weight_bytes` is for a weight.
         shard_limit: the largest power of two that divides an axis of nearly all the weights.
-        traced_batch: the samples of the batch that it was traced with.
+        traced_batch: the samples that it was traced with. Where its work grows faster than the
+            batch, the counts hold up to `batch_limit`.
         eager: 1 for PyTorch, whose host launches each kernel, and 0 for JAX.
         caveats: the loops and kernels that the trace could not count in full.
     """
@@ -96,6 +98,7 @@ class Model(NamedTuple):
     groups_per_token: Array = 0.0
     causal: Array = 1.0
     patches: Array = 0.0
+    positions: Array = 0.0
     flops_per_sample: Array = 0.0
     fixed_flops: Array = 0.0
     recomputed_flops: Array = 0.0
@@ -116,6 +119,7 @@ class Model(NamedTuple):
     traced_weight_bytes: Array = 0.0
     shard_limit: Array = 0.0
     traced_batch: Array = 0.0
+    batch_limit: Array = 0.0
     eager: Array = 0.0
     caveats: Array = 0.0
 

@@ -39,6 +39,7 @@ FAST_LINK, NETWORK, KNEES = "links inside a node", "network between nodes", "lar
 ADAPTERS, OFFLOAD, TRACED = "adapters", "offload", "traced kernels"
 STATE, ACTIVATIONS = "memory for weights and optimiser", "memory for activations"
 OVERHEAD = "memory overhead"
+SHAPES_ONLY = RECOMPUTE, TENSOR, CONTEXT, EXPERTS, PIPELINE, ADAPTERS, OFFLOAD
 
 
 class TransformerCoefficients(NamedTuple):

@@ -197,10 +197,11 @@ def request(
     typed_sizes = {name for name, value in asked.items() if value is not None}
     rows = posterior.describe(table, node, {*columns, *typed_sizes} if layouts is None else None)
 
-    if "sequence_length" in typed and rows.model.traced.any():
+    lengths = rows.layout.sequence_length[rows.model.traced]
+    if not np.isin(lengths, [1, *posterior.runs.layout.sequence_length]).all():
         raise InputError(
-            "--sequence-length: a traced model's sample is as it was traced. Drop the flag and "
-            "count in samples, or trace the model again at that length."
+            "--sequence-length (or its column): a sample is as it was traced. Drop that and count "
+            "in samples, or trace the model again at that length."
         )
 
     known = posterior.known

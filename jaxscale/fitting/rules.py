@@ -133,6 +133,12 @@ def _setup_rules(rows: Rows, model: Model, layout: Layout) -> Iterator[Rule]:
         ("lora_rank",),
         "--lora-rank {lora_rank:,.0f} is above the model's width of {hidden:,.0f}. Use 8 to 256.",
     )
+    yield Rule(
+        (rows.model.batch_limit > 0) & (layout.batch_per_device > rows.model.batch_limit),
+        ("batch_per_device", "global_batch"),
+        "the traced work grows faster than the batch, so its counts hold up to {batch_limit:,.0f} "
+        "samples on a device, not {batch_per_device:,.0f}. Trace it with that many.",
+    )
     copies = each(rows.framework, lambda name: framework_of(name).copies_kv_heads)
     yield Rule(
         ~copies & (layout.tensor_parallel > model.kv_heads),
@@ -165,6 +171,7 @@ def misfits(rows: Rows, typed: Set[str], unknown: Set[str] = frozenset()) -> tup
         "counted_params": model.counted_params,
         "chunks": layout.pipeline_parallel * layout.virtual_stages,
         "weight_ranks": layout.weight_ranks,
+        "batch_limit": rows.model.batch_limit,
         "precision": rows.label("precision"),
         "accelerator": rows.accelerator,
         "framework": rows.framework,

@@ -64,11 +64,11 @@ class AnyLayout:
         shape = shape_columns(limits.columns) if "model" in limits.columns else job
         self._traced = bool(shape.get("traced_precision"))
         own_length = 1 if self._traced else shape.get("patches")
+        usual = min(round(shape.get("positions") or _USUAL_SEQUENCE_LENGTH), _USUAL_SEQUENCE_LENGTH)
         if "sequence_length" not in job and not own_length:
-            self._notes.append(
-                f"sequences of {_USUAL_SEQUENCE_LENGTH:,} tokens (--sequence-length)"
-            )
-        length = round(job.get("sequence_length", own_length or _USUAL_SEQUENCE_LENGTH))
+            self._notes.append(f"sequences of {usual:,} tokens (--sequence-length)")
+        length = round(job.get("sequence_length", own_length or usual))
+        self._in_samples = bool(own_length)
         precision = traced.PRECISIONS.get(shape.get("traced_precision"), "bf16")
         self._fine_tunes = is_adapted(job) or (limits.devices or math.inf) <= _FEW_DEVICES
         self._tokens = limits.tokens or (limits.samples or 0) * length
@@ -140,11 +140,10 @@ class AnyLayout:
                 )
             return batch, False
         measured = float(np.sum(runs.global_batch * runs.sequence_length))
-        if self._traced and not (measured or limits.critical_batch):
-            raise InputError("A traced model has no usual batch. Give --global-batch.")
-        is_short = (
-            self._fine_tunes or self._traced or self._tokens < _FEWEST_STEPS * _USUAL_BATCH_TOKENS
-        )
+        if self._in_samples and not (measured or limits.critical_batch):
+            raise InputError("Only a language model has a usual batch. Give --global-batch.")
+        is_short = self._tokens < _FEWEST_STEPS * _USUAL_BATCH_TOKENS
+        is_short |= self._fine_tunes or self._in_samples
         is_kept = measured > (0 if is_short else 0.9 * _USUAL_BATCH_TOKENS)
         is_free = has_critical_batch and (is_kept or not limits.critical_batch)
         if limits.critical_batch and not is_kept:
@@ -156,11 +155,11 @@ class AnyLayout:
             batch = round(size) if size % 1 == 0 else 2 ** max(round(math.log2(size)), 0)
             batch = batch if is_kept else _shared_evenly(batch, limits.devices or 1)
             test = f", since the runs' {runs.global_batch.sum():,.0f} is a test's" * bool(measured)
-            given = "--global-batch" if self._traced else "--global-batch-tokens"
+            given = "--global-batch" if self._in_samples else "--global-batch-tokens"
             why = f"{', as measured' if is_kept else test} ({given})"
         size_in_words = f"sequences, {units.format_count(batch * length)} tokens"
         if not is_free:
-            kind = "samples" if self._traced else size_in_words
+            kind = "samples" if self._in_samples else size_in_words
             self._notes.append(f"a global batch of {batch:,} {kind}{why}")
         return batch, is_free
 
@@ -214,7 +213,8 @@ class AnyLayout:
     def _row(self, offer: Offer, framework: str) -> Rows:
         chip, launcher = offer.accelerator, self._launcher(framework)
         if chip and launcher.makers and chip.maker not in launcher.makers:
-            raise Excluded(f"{framework} does not run on {chip.maker}'s devices (--framework)")
+            remedy = "trace the model in JAX" if self._traced else "--framework"
+            raise Excluded(f"{framework} does not run on {chip.maker}'s devices ({remedy})")
         unmeasured = {k: v for k, v in self._held.items() if k not in self._measured_splits}
         if setting := lacked(framework, unmeasured):
             raise Excluded(f"{framework} has no {setting}. Drop that, or give another --framework")

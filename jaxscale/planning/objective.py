@@ -10,6 +10,7 @@ import numpy as np
 from jaxscale import laws
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
+from jaxscale.core.errors import InputError
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.scale import Scale, scaled
@@ -43,6 +44,16 @@ def _usual_for(model: Model) -> Coefficients:
     kind = jnp.asarray(model.traced * (1 + model.eager), int)
     choices = _typical(), _typical("jax"), _typical("pytorch")
     return jax.tree.map(lambda *values: jnp.array(values)[kind], *choices)
+
+
+def _suited(model: Model, layout: Layout, in_tokens: bool) -> Layout:
+    """With an image's own length. What a trace cannot do is refused, or under `jit` gives NaN."""
+    length, split = layout.sequence_length, layout.model_parallel > 1
+    unfit = model.traced & (split | (layout.recompute > 0) | (in_tokens & (length == 1)))
+    if not isinstance(unfit, jax.core.Tracer) and jnp.any(unfit):
+        raise InputError("A traced model counts samples, and has no other degrees or recompute.")
+    length = jnp.where((length == 1) & (model.patches > 0), model.patches, length)
+    return layout._replace(sequence_length=jnp.where(unfit, jnp.nan, length))
 
 
 def _work(samples: Values | None, tokens: Values | None, per_sample: Values | None) -> jax.Array:
@@ -86,7 +97,7 @@ def training_time(
     if isinstance(parameters, Model):
         if not isinstance(configuration, Layout) or cluster is None:
             raise TypeError("a Model needs a Layout, and a Cluster as cluster")
-        layout = as_real(configuration)
+        layout = _suited(parameters, as_real(configuration), tokens is not None)
         step = laws.step(coefficients or _usual_for(parameters), parameters, layout, cluster).total
         batch, work = layout.global_batch, _work(samples, tokens, layout.sequence_length)
         goodput = failures.goodput(TYPICAL, layout.devices) if goodput is None else goodput

@@ -206,7 +206,7 @@ def transformer_space(
         near = _nearest_count(counts[-1], held, global_batch)
         raise Excluded(f"the global batch binds: {where} {splits}. The nearest count is {near:,}")
     usual_most = _MOST_MICRO_BATCH_TOKENS / (1 if model.traced else base.sequence_length)
-    most_batch = limits.max_batch_per_device or usual_most
+    most_batch = min(limits.max_batch_per_device or usual_most, model.batch_limit or np.inf)
     batches = batch_settings(limits, global_batch, max(int(most_batch), 1), 4 * MOST_ACCUMULATION)
     names, runs = held.keys(), partial(_runs, model, means.launcher)
     varied = means.launcher in LAUNCHERS.values()  # only its source tells what else it can do

@@ -23,6 +23,7 @@ _OWN_FLAGS = (
     "sequence_length", "global_batch", "batch_per_device", "pipeline_schedule",
     "expert_tensor_parallel", "expert_overlap", "expert_dispatcher",
 )  # fmt: skip
+_OF_A_TRACE = ["devices", "sharding", "shard_size", "precision", "global_batch", "batch_per_device"]
 _STATE = ("adapter", "lora_rank", "lora_targets", "optimizer", "offload", "fused_loss")
 _OFFLOADED = {"optimizer": "optimiser offloaded", "all": "weights and optimiser offloaded"}
 _SHARDINGS = {"zero1": "ZeRO-1", "zero2": "ZeRO-2", "fsdp": "FSDP"}
@@ -118,6 +119,7 @@ def layout_as_flags(choice: Document) -> str:
     """A transformer's layout, as `estimate` and `predict` take it."""
     names = [*_OWN_FLAGS, "flash_attention"]
     names += ["sequence_parallel"] * (choice["tensor_parallel"] > 1)
+    names = names if choice["sequence_length"] else _OF_A_TRACE
     return shlex.join(as_flags({name: choice.get(name) for name in names}) + state_flags(choice))
 
 

@@ -55,7 +55,7 @@ def global_batch_of(tokens: Any, sequence_length: Any, global_batch: Any = None)
     if global_batch is not None:
         raise InputError("--global-batch and --global-batch-tokens say the same. Give one of them.")
     if sequence_length is None:
-        raise InputError("--global-batch-tokens needs the tokens in a sample: --sequence-length.")
+        raise InputError("--global-batch-tokens needs --sequence-length. Or give --global-batch.")
     tokens = round(units.parse_count(tokens, "--global-batch-tokens"))
     length = units.parse_length(sequence_length, "--sequence-length")
     if tokens % length:

@@ -168,7 +168,7 @@ def where_it_goes(document: Document) -> list[tuple[str, str]]:
     held = ", ".join(f"{name} {size / 2**30:.1f}" for name, size in sizes if size >= 2**26)
     where = plural(row["devices"], "device")
     if "layout" in _differing(rows):
-        where += f" with {spread(row)}"
+        where += f" ({spread(row)})"
     peak = f"{format_gib(row['memory'])} {row['memory_kind']} on the fullest device"
     host = f" The host holds {format_gib(row['host_memory'])} for each." * bool(row["host_memory"])
     return [

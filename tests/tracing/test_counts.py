@@ -1,7 +1,9 @@
 """What a trace of JAX code counts, against closed forms."""
 
+import sys
 from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,12 @@ from hypothesis import strategies as st
 from jax.experimental import pallas
 from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
 from jax.experimental.pallas.ops.tpu.megablox import gmm
+from jax.extend.core import Primitive
 
 from benchmarks import traced_llama
 from jaxscale import InputError, JaxscaleWarning, Model
 
-pytestmark = pytest.mark.filterwarnings("error:In the trace", "error:The work grows")
+pytestmark = pytest.mark.filterwarnings("error:In the trace")
 
 
 def array(*shape, dtype="bfloat16"):
@@ -190,6 +193,14 @@ def test_the_tpus_attention_kernel_makes_nine_products_under_its_mask(causal):
     assert model.attention_flops * 3.5 / 3 == pytest.approx(9 * product)
 
 
+def test_a_primitive_that_jax_imports_after_a_first_trace_is_still_its_own(monkeypatch):
+    late = Primitive("late")
+    late.def_abstract_eval(lambda x: x)
+    Model.trace(mlp, [array(8, 8)], array(4, 8))
+    monkeypatch.setitem(sys.modules, "jax._src.late", SimpleNamespace(late=late))
+    assert not Model.trace(lambda w, x: mlp(w, late.bind(x)), [array(8, 8)], array(4, 8)).caveats
+
+
 def test_a_kernel_whose_grid_follows_the_data_is_opaque():
     def loss(w, x):
         return gmm(x.reshape(-1, 512), w, jnp.full(8, len(x) * 128)).sum()
@@ -198,9 +209,18 @@ def test_a_kernel_whose_grid_follows_the_data_is_opaque():
         Model.trace(loss, array(8, 512, 512), array(2, 1024, 512))
 
 
-def test_a_contrastive_loss_is_said_to_hold_only_near_its_batch():
-    with pytest.warns(JaxscaleWarning, match="only near 4096 samples"):
-        Model.trace(lambda w, x: jnp.exp((x @ w) @ x.T).sum(), array(64, 64), array(4096, 64))
+def test_a_contrastive_loss_holds_until_its_pairs_are_a_tenth_of_a_count():
+    def traced(batch):
+        def loss(w, x):
+            return jnp.exp((y := x @ w) @ y.T).sum()
+
+        return Model.trace(loss, array(4096, 4096), array(batch, 4096))
+
+    small = traced(8)
+    limit = int(small.batch_limit)
+    assert 1.05 < traced(limit).flops_per_sample / small.flops_per_sample < 1.11
+    assert traced(16 * limit).batch_limit == 16 * limit
+    assert stack(4, jax.remat).batch_limit == 0
 
 
 @pytest.mark.parametrize(
@@ -211,6 +231,7 @@ def test_a_contrastive_loss_is_said_to_hold_only_near_its_batch():
         (lambda w, x: 1.0 if (x @ w).sum() else 0.0, array(8, 4), "decide a branch"),
         (lambda w, x: x.sum(), array(8, 4), "depends on no floating-point array"),
         (lambda w, x: (x[0] @ w).sum(), (array(8, 4), array(3)), r"leading axes of \[3, 8\]"),
+        (lambda w, x: (w @ w).sum(), array(8, 4), "does not use its second argument"),
         (lambda w, x: w.sum(), None, "leading axes"),
     ],
 )

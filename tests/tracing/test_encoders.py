@@ -5,7 +5,8 @@ import json
 import pytest
 
 import jaxscale
-from jaxscale import Model, laws
+from jaxscale import Cluster, Layout, Model, laws
+from jaxscale.planning import training_time
 from tests.catalogue.test_models import config
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxscale.JaxscaleWarning")
@@ -62,3 +63,14 @@ def test_no_causal_doubles_attention_alone(cli):
     before, after = (one["predictions"][0] for one in (masked, whole))
     flops = [row["mfu"] / row["throughput"] * 64 * 989e12 for row in (before, after)]
     assert flops[1] - flops[0] == pytest.approx(6 * 32 * 4096 * 32768, rel=0.01)
+
+
+def test_an_encoders_default_length_is_its_own(written):
+    job = {"model": written(BERT, "BertForMaskedLM"), "hardware": "H100", "devices": 8}
+    assert jaxscale.estimate(**job).predictions.sequence_length[0] == 512
+    assert jaxscale.plan(**job, samples=1e6).best.sequence_length == 512
+    vit, cluster = Model.load(written(VIT, "ViTModel")), Cluster.load("H100")
+    layouts = Layout.of(devices=8), Layout.of(devices=8, sequence_length=197)
+    assert (
+        len({float(training_time(vit, one, cluster=cluster, samples=1e6)) for one in layouts}) == 1
+    )

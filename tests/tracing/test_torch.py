@@ -1,6 +1,7 @@
 """What a trace of PyTorch code counts, against closed forms and the same model in JAX."""
 
 import os
+from collections import UserDict
 from functools import partial
 
 import jax
@@ -111,3 +112,10 @@ def test_attentions_values_may_have_another_width_than_its_keys(width):
 
     model = Model.trace(loss, nn.Linear(64, width), torch.zeros(2, 4, 256, 64))
     assert model.attention_flops == 3 * 4 * 256**2 * (64 + width)
+
+
+def test_a_tokenizers_batch_is_taken_and_a_whole_output_is_refused():
+    module, batch = nn.Linear(8, 8), UserDict(x=torch.ones(2, 8))
+    assert Model.trace(lambda m, b: summed(m, b["x"]), module, batch).flops_per_sample == 256
+    with pytest.raises(InputError, match=r"gives a dict, where its \.loss"):
+        Model.trace(lambda m, b: {"loss": summed(m, b["x"])}, module, batch)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -187,3 +188,48 @@ def test_the_published_image_models_get_their_rates():
     runs = timm_runs()
     times = prior().step(describe(runs.drop(columns="step_time"))).total
     assert np.log(times / runs.step_time).abs().mean() < 0.14
+
+
+def test_a_batch_past_the_traces_limit_is_refused_and_not_planned(model):
+    limited = model._replace(batch_limit=16.0, traced_batch=8.0)
+    for batch in ({"batch_per_device": 32}, {"global_batch": 256}):
+        with pytest.raises(InputError, match="hold up to 16 samples"):
+            row(limited, **batch)
+    plan = jaxscale.plan(model=limited, hardware="H100", devices=8, samples=1e6, global_batch=256)
+    assert plan.best.batch_per_device == 16
+    assert any("accumulation changes it" in warning for warning in plan.best.warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("recompute", "full"),
+        ("sequence_length", [128, 256]),
+        ("lora_rank", [8, 16]),
+        ("params", 1e8),
+    ],
+)
+def test_runs_of_other_code_are_refused(name, values, model):
+    runs = pd.DataFrame({"devices": [8, 16], "throughput": [4e3, 8e3], name: values})
+    with pytest.raises(InputError, match=f"by their {name}"):
+        jaxscale.fit(runs, model=model, measured_on="H100")
+
+
+def test_a_rate_in_tokens_is_predicted_at_the_traced_length_alone(model):
+    runs = pd.DataFrame({"devices": [8], "throughput": 2e6, "batch_per_device": 32})
+    fit = jaxscale.fit(runs, model=model, measured_on="H100", unit="tokens/s", sequence_length=256)
+    assert fit.predict(8).throughput[0] == pytest.approx(2e6, rel=0.05)
+    assert "experts" not in fit.to_dict()["transformer"]["pinned"]
+    with pytest.raises(InputError, match="as it was traced"):
+        fit.predict(layouts=pd.DataFrame({"devices": 8, "sequence_length": [256, 1024]}))
+
+
+@pytest.mark.parametrize(
+    ("layout", "work"),
+    [({"tensor_parallel": 2}, "samples"), ({"recompute": "full"}, "samples"), ({}, "tokens")],
+)
+def test_the_time_to_train_has_no_figure_for_what_a_trace_cannot_do(layout, work, model):
+    asked = partial(training_time, cluster=Cluster.load("H100"), **{work: 1e6})
+    with pytest.raises(InputError, match="counts samples"):
+        asked(model, Layout.of(devices=8, **layout))
+    assert np.isnan(jax.jit(asked)(model, Layout.of(devices=8, **layout)))

@@ -6,7 +6,7 @@ The step is traced at two batch sizes, which part each count into a fixed one an
 import math
 import operator
 import sys
-from collections import Counter, defaultdict
+from collections import Counter, UserDict, defaultdict
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
@@ -19,7 +19,7 @@ from jaxscale.core.tracing.kernels import TILE, Kernel, Step, alive
 Sums = dict[str, float]
 _MOST_PADDING = 4  # a compiler lays a thinner product out in another way
 _FLOPS = ("product", "grouped", "attention", "padding", "recomputed")
-_NONLINEAR = 0.05
+_NONLINEAR = 0.1  # the share of a count by which a larger batch may be undercounted
 _UNSHARDED = 0.02  # the share of the weights that a sharding group need not divide
 
 
@@ -52,7 +52,7 @@ def _step(framework: Any, loss: Callable, params: Any, batch: Any, size: int) ->
         raise InputError(
             f"loss: cannot be traced at a batch of {size} ({cause}). loss(params, batch) must give "
             "one number, take the batch's size from the arrays' shapes, and let no weight's value "
-            "decide a branch or a shape."
+            "decide a branch or a shape. In PyTorch, a mask that does must be on the CPU, not meta."
         ) from error
 
 
@@ -111,6 +111,7 @@ def count(loss: Callable, params: Any, batch: Any) -> tuple[dict[str, float], li
     """The fields, and the warnings that go with them."""
     is_eager = "torch" in sys.modules and isinstance(params, sys.modules["torch"].nn.Module)
     framework = import_module(f"{__name__}.from_{'torch' if is_eager else 'jax'}")
+    batch = dict(batch) if isinstance(batch, UserDict) else batch  # as a tokenizer gives
     size = max(samples_in(batch), 2)  # an axis of 1 is a special case in most code
     small, large = steps = [_step(framework, loss, params, batch, n) for n in (size, 2 * size)]
     if not any(one.trained for one in small.weights):
@@ -133,13 +134,13 @@ def count(loss: Callable, params: Any, batch: Any) -> tuple[dict[str, float], li
     # What grows faster than the batch is taken at the given size.
     each = defaultdict(float, {k: max(min(more[k] - n, n), 0) / size for k, n in less.items()})
     fixed = {name: n - size * each[name] for name, n in less.items()}
-    found = _caveats(small, less["flops"] + less["bytes"])
-    caveats = len(found)
-    if any(more[name] > 2 * (1 + _NONLINEAR) * less[name] for name in ("flops", "bytes", "peak")):
-        found.append(
-            f"The work grows faster than the batch, so the counts hold only near {size} samples on "
-            "a device. Trace with the batch that a device will have."
-        )
+    if not each["bytes"]:
+        raise InputError("loss: it does not use its second argument. Take the samples from that.")
+    found, limits = _caveats(small, less["flops"] + less["bytes"]), []
+    for name, total, linear in (("flops",) * 3, ("moved", "bytes", "peak")):
+        excess = [getattr(b, name) * b.times / 2 - getattr(a, name) * a.times for a, b in pairs]
+        if squared := sum(n for n in excess or [more[total] / 2 - less[total]] if n > 1):
+            limits.append(max(_NONLINEAR * each[linear] * size**2 // squared, size))
 
     heads = [(one.flops * one.times, *one.sides) for one in small.kernels if len(one.sides) == 1]
     fields = {
@@ -155,6 +156,7 @@ def count(loss: Callable, params: Any, batch: Any) -> tuple[dict[str, float], li
         "traced_precision": min(max(8 * width, 8), 32),
         "traced_batch": samples_in(batch),
         "eager": is_eager,
-        "caveats": caveats,
+        "caveats": len(found),
+        "batch_limit": min(limits, default=0),
     }
     return fields, found

@@ -177,10 +177,11 @@ def step(loss: Callable[[Any, Any], Any], module: Any, batch: Any, resized: Call
     try:
         with torch.enable_grad(), torch.device("meta"), device, recorder:
             result = loss(module, batch)
+            if not torch.is_tensor(result := result[0] if isinstance(result, tuple) else result):
+                raise TypeError(f"it gives a {type(result).__name__}, where its .loss may be meant")
             recorder.backward = True
             # Given a tensor, `backward` leaves the mode, and a checkpoint would lose its casts.
-            edge = get_gradient_edge(result[0] if isinstance(result, tuple) else result)
-            torch.autograd.backward(edge)
+            torch.autograd.backward(get_gradient_edge(result))
     finally:
         del fused
     weights = [Weight(p.shape, p.element_size(), p.grad is not None) for p in module.parameters()]

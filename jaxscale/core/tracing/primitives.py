@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from jax.extend.core import Primitive
@@ -14,9 +14,9 @@ from jaxscale.core.tracing.kernels import Kernel
 _FOREIGN = re.compile(r"ffi|callback|linalg|fft|cudnn")
 
 
-@cache
-def _plain() -> set[str]:
-    """JAX's own primitives, less those that call other code. No public list is whole."""
+@lru_cache(1)
+def _plain(modules: int) -> set[str]:
+    """JAX's primitives that call no other code. No public list is whole, and imports add some."""
     return {
         value.name
         for name, module in list(sys.modules.items())
@@ -82,7 +82,7 @@ def work(equation: Any) -> Kernel | None:
         found = _convolution(given[0], given[1], made[0], params)
     elif name.startswith("dot_product_attention"):
         found = _cudnn_attention(given[0], given[1], given[2], params, "bwd" in name)
-    elif name in _plain():
+    elif name in _plain(len(sys.modules)):
         return None
     else:
         return kernels.opaque(params.get("target_name", name), given + made)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.frameworks import FRAMEWORKS
-from jaxscale.core.transformer import STATE
+from jaxscale.core.transformer import SHAPES_ONLY, STATE, TRACED
 from jaxscale.fitting.rows import FULLNESS, Guesswork, Rows
 from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.transformer import programs, residual, sampling
@@ -238,7 +238,10 @@ class Calibration:
 
     def pinned(self) -> dict[str, float]:
         """For each topic, the share of the prior's spread that the runs removed, from 0 to 1."""
-        return self._time.pinned() | self._memory.pinned() | {STATE: 1.0}  # which is counted
+        found = self._time.pinned() | self._memory.pinned() | {STATE: 1.0}  # which is counted
+        is_trace = self.runs is not None and self.runs.model.traced.any()
+        foreign = SHAPES_ONLY if is_trace else (TRACED,)
+        return {topic: share for topic, share in found.items() if topic not in foreign}
 
     def knows_accelerator(self, rows: Rows) -> np.ndarray:
         """Whether any run, published or of this fit, used each row's accelerator."""

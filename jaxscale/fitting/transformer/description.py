@@ -163,7 +163,8 @@ def _layouts(columns: Columns, model: Model, cluster: Cluster, frameworks: np.nd
     """The layouts, with NaN for a blank `sharding` or `recompute`."""
     devices, degrees = columns.numbers("devices"), _degrees(columns, model, cluster)
     replicas = devices / np.prod([degrees[name] for name in DEGREES], axis=0)
-    length = columns.guess("sequence_length", float(_SEQUENCE_LENGTH))
+    longest = np.where(model.positions > 0, model.positions, np.inf)
+    length = columns.guess("sequence_length", np.minimum(longest, _SEQUENCE_LENGTH))
     bits = np.nan_to_num(columns.levels("precision", PRECISION_BITS), nan=16)
     turn = np.where(degrees["virtual_stages"] > 1, degrees["pipeline_parallel"], 1)
     # Nobody shards over the network between TPU slices.

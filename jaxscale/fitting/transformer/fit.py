@@ -297,9 +297,10 @@ class TransformerFit(Posterior):
         found += words.framework_traps(rows) + words.trace_doubts(rows, self.runs)
         own, asked = self.runs.layout.devices.max(initial=0), rows.layout.devices.max()
         found += far_beyond(own, asked, self.series is not None)
+        real = own and not np.any(self.table.get("emulated", False))
         for name, given in (("framework", "--framework"), ("accelerator", "--measured-on")):
             named = {*getattr(rows, name).tolist()} - {""}
-            if named and own and not getattr(self.runs, name)[self.reference]:
+            if named and real and not getattr(self.runs, name)[self.reference]:
                 found.append(
                     f"The runs name no {name}, so {min(named)[:80]} is taken to be another one. If "
                     f"they used it, fit again with {given}."
@@ -312,6 +313,8 @@ class TransformerFit(Posterior):
                 f"a device has {format_gib(rows.cluster.memory[peaks.argmin()])}. `jaxscale plan` "
                 "searches all layouts."
             )
+            if np.any(rows.model.traced & (rows.model.recomputed_flops == 0)):
+                found[-1] += " Checkpointing each block would cut the activations: trace it again."
         return found
 
     def measured_on(self, node: Offer | None, memory: float | None) -> "TransformerFit":
@@ -351,8 +354,7 @@ def fit_transformer(table: pd.DataFrame, node: Offer | None) -> TransformerFit:
     """Calibrate on the runs: their times, their peak memory, and which of them ran out."""
     if missing := missing_for_step_time(table):
         raise InputError(
-            f"the runs do not say how much they train in a second, so the model cannot be set "
-            f"against them. Give {missing}."
+            f"the runs' speed cannot be set against the model's work without {missing}. Give that."
         )
     if node is not None:
         told = node_columns(node)

@@ -24,15 +24,19 @@ IN_THE_CODE = {
 }
 
 
-def without_the_code(runs: pd.DataFrame, params: float) -> pd.DataFrame:
-    """Runs of a traced model, less what their logs say of its code. The trace has counted that."""
-    stated = Columns(runs).numbers("params")
-    for count in stated[np.abs(stated / params - 1) > MISCOUNT][:1]:
+def without_the_code(runs: pd.DataFrame, model: Model) -> pd.DataFrame:
+    """Runs of a traced model, less what their logs say of its code. It must be what was traced."""
+    counted, stated = {*Model._fields, *IN_THE_CODE, "trained_params"} - {"offload"}, Columns(runs)
+    recompute = stated.texts("recompute")
+    differs = {name: runs[name].nunique() > 1 for name in {*runs} & {*counted, "sequence_length"}}
+    differs["params"] = np.any(np.abs(stated.numbers("params") / model.params - 1) > MISCOUNT)
+    differs["recompute"] = np.any(recompute == ("none" if model.recomputed_flops else "full"))
+    for name in sorted(filter(differs.get, differs)):
+        values = ", ".join(map(str, runs[name].dropna().unique()[:3]))
         raise InputError(
-            f"--model: the trace has {params:,.0f} parameters, and the runs' model {count:,.0f}. "
-            "Trace the model that they trained."
+            f"--model: some runs did not train the code that was traced, by their {name} "
+            f"({values}). Trace each variant, and fit its runs apart."
         )
-    counted = {*Model._fields, *IN_THE_CODE, "trained_params"} - {"offload"}
     return runs.drop(columns=[*counted], errors="ignore")
 
 
@@ -41,11 +45,11 @@ def settle(columns: Columns, model: Model) -> None:
     if not (traced := model.traced).any():
         return
     for name, plain in (dict.fromkeys(SPLITS, 1) | IN_THE_CODE).items():
-        for value in columns[name][traced & pd.notna(columns[name]) & (columns[name] != plain)][:1]:
+        if np.any(traced & pd.notna(columns[name]) & (columns[name] != plain)):
             remedy = "Drop it, or change the code and trace it again."
             if name in (*SPLITS, "offload"):
                 remedy = "Its layouts are --sharding, --shard-size and --accumulation."
-            raise InputError(f"{flag(name)}: {value} cannot be asked of a traced model. {remedy}")
+            raise InputError(f"{flag(name)} (or its column) does not apply to a trace. {remedy}")
     named = each(columns.texts("framework"), framework_name)
     is_jax = each(named, lambda name: framework_of(name).compiled)
     for row in np.flatnonzero(traced & (named != "") & (is_jax == (model.eager > 0)))[:1]:

@@ -95,6 +95,15 @@ def trace_doubts(rows: Rows, runs: Rows) -> list[str]:
             "The priors hold no run of a traced JAX model, so how XLA fuses and schedules it is "
             "assumed. A short run on one device would settle that."
         )
+    if np.any(model.batch_limit * (rows.layout.accumulation > 1)):
+        found.append(
+            "The loss sets samples against each other, so accumulation changes it. To avoid that, "
+            "give --accumulation 1, and trace with the batch that a device then has."
+        )
+    if np.any(
+        model.traced & (model.eager == 0) & (rows.layout.precision != model.traced_precision)
+    ):
+        found.append("The code was traced in another precision. This holds once you change it.")
     if np.any((model.eager > 0) & (rows.cluster.torus > 0)):
         found.append("PyTorch's kernels are counted one by one, but on a TPU XLA would fuse them.")
     return found

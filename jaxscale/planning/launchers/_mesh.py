@@ -15,7 +15,11 @@ mesh = Mesh(grid, ("replica", "shard"))
 batch_sharding = NamedSharding(mesh, P(("replica", "shard")))
 micro_batch, accumulation = {micro_batch}, {accumulation}  # samples over all the devices
 def whole(array): return NamedSharding(mesh, P())
-{split}param_sharding, state_sharding = {params}, {state}  # for jax.tree.map"""
+{split}param_sharding, state_sharding = {params}, {state}  # for jax.tree.map
+def by_sample(x): return jax.lax.with_sharding_constraint(x, batch_sharding){advice}"""
+_ADVICE = (
+    "\n# Pass each layer's output through by_sample, or XLA may gather the batch, not the weights."
+)
 _SPLIT = """\
 def split(array):  # along its longest axis that divides evenly
     sizes = [size * (size % {group} == 0) for size in array.shape]
@@ -35,6 +39,7 @@ def _lines(launch: Launch) -> list[str]:
         micro_batch=choice.devices * choice.batch_per_device,
         accumulation=choice.accumulation,
         split=_SPLIT.format(group=group) * (stage > 0),
+        advice=_ADVICE * (stage == 3),
         params="split" if stage == 3 else "whole",
         state="split" if stage else "whole",
     ).splitlines()

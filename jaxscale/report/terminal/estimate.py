@@ -60,7 +60,7 @@ def _remedies(document: Document) -> Renderables:
     where = plural(document["predictions"][document["remedied"]]["devices"], "device")
     if not document["remedies"]:
         yield line(
-            f"\nNo few changes make it fit on {where}. Use more devices, or smaller samples.",
+            f"\nNo small set of changes makes it fit on {where}. Use more devices.",
             "bold",
         )
         return

@@ -112,6 +112,7 @@ def _encoder_ends(config: Config) -> Shape:
         rows += patches + side**2 * (config.size("channels") or 3)
         return ends | {"patches": patches, "lookup_params": rows * hidden}
     rows += config.size("positions") * bool(config.defaults.get("learned_positions"))
+    ends["positions"] = config.size("positions") // 8 * 8  # RoBERTa keeps two for padding
     rows += config.size("segments") + hidden  # and the pooler, or the head's own matrix
     if matches("masked_lm", str(config.settings.get("architectures") or "MaskedLM")):
         return ends | {"lookup_params": rows * hidden}
