@@ -58,9 +58,9 @@ def shape_columns(columns: Mapping[str, Any]) -> dict[str, Any]:
     label = columns.get("model")
     if label is None or {"layers", "hidden"} <= columns.keys():
         return {}
-    shape = dict.fromkeys(("ffn", "gated", "tied", "vocab"), 0.0) | models.load_shape(label)
-    if "params" in shape and Model.load(label).traced:
+    if "traced_precision" in (shape := models.load_shape(label)):
         return shape
+    shape = dict.fromkeys(("ffn", "gated", "tied", "vocab"), 0.0) | shape
     if columns.keys() & set(Model._fields) - {"params"}:
         shape.pop("params", None)
     return {} if models.identify(label) and not os.path.exists(label) else shape  # noqa: PTH110

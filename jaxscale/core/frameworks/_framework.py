@@ -128,6 +128,7 @@ PREFETCHED = {"overlap": 0.85, "tail": 0.1, "selective_share": 0.4}
 AFTER_THE_PASSES = {"tail": 0.8, "tensor_overlap": 0.1, "pipeline_overlap": 0.1}
 # XLA launches a step as one program.
 _COMPILED = {f"{kind}launch_time": 2e-5 for kind in ("", "tensor_", "expert_", "gather_")}
+_COMPILED |= {"step_overhead": 5e-4, "loop_time": 5e-4}
 XLA_TIME = _COMPILED | PREFETCHED | ENGINE | {"tensor_overlap": 0.7}
 # The count of its fusions has each pass that a norm makes over memory, as PyTorch's does not.
-XLA_TIME |= {"kernel_traffic": 1.2, "loop_time": 5e-4}
+XLA_TIME |= {"kernel_traffic": 1.2}
