@@ -132,7 +132,7 @@ def _fused(jaxpr: Any, again: bool = False) -> tuple[list[Kernel], list[_Value]]
 def _without_a_gpu() -> Any:
     """cuDNN's attention checks the device even when it is only traced."""
     checks: dict[str, Any] = {"check_cudnn_version": lambda: 10**6}
-    checks["check_is_flash_attention"] = lambda *_: None
+    checks["check_is_flash_attention"] = lambda *_, **__: None
     patch = mock.patch.multiple("jax._src.cudnn.fused_attention_stablehlo", create=True, **checks)
     return nullcontext() if jax.default_backend() == "gpu" else patch
 
