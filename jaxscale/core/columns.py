@@ -229,6 +229,14 @@ COLUMNS = {
     "data_time": _essential(
         "outcome", kinds.SECONDS.or_zero(), "Time of a step spent waiting for data.",
         f"(?:data(?:load(?:ing|er)?|wait)?time|readercost){_SECONDS}"),
+    "compute_time": _essential(
+        "outcome", kinds.SECONDS.or_zero(), "Time of a step in which a device computes."),
+    "communication_time": _essential(
+        "outcome", kinds.SECONDS.or_zero(),
+        "Time of a step in which a device communicates, hidden behind compute or not."),
+    "idle_time": _essential(
+        "outcome", kinds.SECONDS.or_zero(),
+        "Time of a step in which a device does neither. It includes `data_time`."),
     "overlap": _essential(
         "job", kinds.SHARE, "Share of compute, 0 to 1, that communication can hide behind."),
     "scaling": Column(
@@ -274,6 +282,11 @@ def holding(*types: str) -> tuple[str, ...]:
     return tuple(name for name, column in TABLE_COLUMNS.items() if column.values.type in types)
 
 
+# The parts of a step that a log, the recorder or a trace may time.
+TIMERS = (
+    *("data_time", "sync_time", "straggler_time"),
+    *("compute_time", "communication_time", "idle_time"),
+)
 SIZES = tuple(name for name in about("size") if name in RUN_COLUMNS)
 SHAPE_COLUMNS = tuple(name for name in about("model") if name not in ("model", "params"))
 BOOLEAN_COLUMNS, TEXT_COLUMNS = holding("switch"), holding("text")

@@ -11,6 +11,7 @@ from jaxscale.core.columns import (
     RUN_COLUMNS,
     TABLE_COLUMNS,
     TEXT_COLUMNS,
+    TIMERS,
     holding,
 )
 from jaxscale.core.errors import InputError
@@ -157,7 +158,7 @@ def batch_by_rate(rows: RawRows) -> np.ndarray:
 
 def check_times(rows: RawRows) -> None:
     """Refuse a step time that the throughput, or one of the step's own parts, contradicts."""
-    for name in ("sync_time", "data_time"):
+    for name in TIMERS:
         rows.refuse(
             rows[name] > rows["step_time"],
             "{name} {part:g} s is longer than step_time {step_time:g} s, of which it is a part. "

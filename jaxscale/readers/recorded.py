@@ -11,7 +11,7 @@ import pandas as pd
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import MAX_DEVICES, plural
-from jaxscale.readers import recorded_lateness
+from jaxscale.readers.ranks import Rank, rank_table
 from jaxscale.readers.recorded_files import FORMAT, Header, group_runs, read_header, read_steps
 
 # Steps read from one run, over all its ranks; but never fewer than LEAST_READ from a rank.
@@ -50,7 +50,8 @@ def read_recorded(paths: list[Path]) -> Measurements:
                 f"{source}: only {plural(kept.sum(), 'steady step')}, so its figures are rough. "
                 "Record 30 steps or more."
             )
-        table = _rank_table(headers, steps[:, :, kept]).assign(source=source)
+        members = [Rank(header.rank, header.host, header.devices) for header in headers]
+        table = rank_table(members, headers[0].world_size, steps[:, :, kept]).assign(source=source)
         run = _run_row(source, headers, table, steps[0][:, kept].mean(axis=0))
         runs.append(run | {"stall_share": stall_share, "source": source})
         ranks.append(table)
@@ -108,49 +109,6 @@ def _steady(steps: np.ndarray) -> tuple[np.ndarray, float]:
     if stalls.sum() > STALL_RARITY * warm.sum():
         return warm, 0.0
     return warm & ~stalls, float(np.sum(times[stalls] - usual) / times[warm].sum())
-
-
-def _known(values: np.ndarray) -> np.ndarray:
-    """`values` with absent steps as zero, unless some rank never recorded them."""
-    absent = np.isnan(values).all(axis=1).any()
-    return np.full_like(values, np.nan) if absent else np.nan_to_num(values)
-
-
-def _rank_table(headers: list[Header], steps: np.ndarray) -> pd.DataFrame:
-    total, samples, data, sync = map(_known, steps)
-    if np.isnan(steps[1]).any() or not samples.any():
-        samples = np.full_like(total, np.nan)
-    if headers[0].world_size * headers[0].devices == 1:
-        sync = np.zeros_like(total)
-    compute = np.maximum(total - np.nan_to_num(data) - sync, 0)
-    whole = len(headers) == headers[0].world_size
-    # The last rank to arrive waits for nobody: all of its sync time is communication.
-    wait = sync - sync.min(axis=0) if whole else np.full_like(sync, np.nan)
-    series = {"samples": samples, "step_time": total, "data_time": data, "compute_time": compute}
-    series |= {"sync_time": sync, "wait_time": wait}
-    devices = np.array([[header.devices] for header in headers])
-    return pd.DataFrame(
-        {
-            "rank": [header.rank for header in headers],
-            "host": [header.host for header in headers],
-            "devices": devices[:, 0],
-            **{name: values.mean(axis=1) for name, values in series.items()},
-            **_lateness_columns(np.nan_to_num(data), compute, np.nan_to_num(samples) / devices),
-        }
-    ).round(7)
-
-
-def _lateness_columns(
-    data: np.ndarray, compute: np.ndarray, samples: np.ndarray
-) -> dict[str, np.ndarray]:
-    if np.isnan(compute).any():
-        return recorded_lateness.costs({"data": data})
-    parts = recorded_lateness.lateness(data, compute, samples)
-    return {
-        "slow_time": parts["slow"][:, 0],
-        **recorded_lateness.costs(parts),
-        **recorded_lateness.persistence(compute, parts["jitter"]),
-    }
 
 
 def _run_row(

@@ -14,9 +14,9 @@ from jaxscale.core import storage
 from jaxscale.core.errors import InputError
 from jaxscale.core.units import MAX_DEVICES
 from jaxscale.readers import files
+from jaxscale.readers.ranks import FIELDS
 
 FORMAT = "jaxscale.steps"
-FIELDS = ("step_time", "samples", "data_time", "sync_time")
 # The ranks of one run end their first step together; their hosts' clocks may differ this much.
 CLOCK_SKEW = 60.0
 _REMEDY = "Give the file as jaxscale.Recorder wrote it."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
+from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS, TIMERS
 from jaxscale.core.errors import InputError
 from jaxscale.core.units import format_number, plural
 from jaxscale.readers import checks
@@ -177,7 +177,9 @@ def _add_variation(known: _Known, run: Run, rate: Rate) -> list[str]:
     pace, measure = rate.steady, rate.pace.measure
     known.add("spread", Fact(pace.spread))
     known.add("stall_share", Fact(pace.stall_share))
-    for name in ("sync_time", "data_time"):
+    for name, series in run.timers.items():
+        known.add(name, series.median())
+    for name in TIMERS:
         if known[name].value > known["step_time"].value:
             known.drop(name)
     if pace.drift:

@@ -100,6 +100,10 @@ class Series(NamedTuple):
         """Only the figures that are finite and above zero."""
         return self.where((self.values > 1e-30) & (self.values < 1e30))
 
+    def scaled(self, factor: float) -> "Series":
+        """Each figure times `factor`."""
+        return self._replace(values=self.values * factor)
+
     def last(self) -> Fact:
         """The latest figure."""
         return Fact(float(self.values[-1]), int(self.lines[-1]) or None) if self.size else Fact()
@@ -138,6 +142,7 @@ class Run:
         measure: what that figure is.
         facts: columns of the runs table; also `tokens_per_step`, `samples_per_step`, and
             `likely_devices`, which yields to any count that is stated. Others are only shown.
+        timers: the seconds of a step that went to each of `TIMERS`, at each logged step.
         warm_up: how many first figures to drop, if there are more.
         first_step: steps with a lower number are start-up, and never count.
         sampled: whether a figure times one step, and not all since the previous figure.
@@ -162,6 +167,7 @@ class Run:
     pace_name: str = "its own figure"
     error: float = 0.0
     counter: Series | None = None
+    timers: dict[str, Series] = field(default_factory=dict)
 
     @classmethod
     def by_clock(cls, pace: Pace, facts: Facts, **fields: Any) -> "Run":

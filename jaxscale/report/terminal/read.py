@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from jaxscale.core.columns import TIMERS
 from jaxscale.core.units import (
     format_bandwidth,
     format_bytes,
@@ -17,7 +18,7 @@ from jaxscale.report.text import Document, percent
 
 _MOST_ROWS = 40
 _MOST_FILES = 20
-_TIMES = ("step_time", "sync_time", "data_time", "time_to_train", "runtime")
+_TIMES = ("step_time", *TIMERS, "time_to_train", "runtime")
 _SHOW: dict[str, Callable[[float], str]] = {
     **dict.fromkeys(_TIMES, format_duration),
     **dict.fromkeys(("mfu", "spread", "stall_share"), percent),

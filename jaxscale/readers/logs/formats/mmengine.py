@@ -29,10 +29,9 @@ def _read(log: Log) -> Run:
         "batch_per_device": settings.figure(*_BATCHES) or settings.number("samples_per_gpu"),
         "accumulation": steps,
         "context_parallel": settings.number("sequence_parallel_size"),  # XTuner's
-        "data_time": waits.median() * steps,
     }
-    pace = times._replace(values=times.values * steps.value)
-    return Run(pace, SECONDS, facts, pace_name="its time")
+    timers = {"data_time": waits.scaled(steps.value)}
+    return Run(times.scaled(steps.value), SECONDS, facts, pace_name="its time", timers=timers)
 
 
 FORMAT = Format(

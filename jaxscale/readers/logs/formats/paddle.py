@@ -22,15 +22,15 @@ def _read(log: Log) -> Run:
     facts = {
         "devices": log.number(rf"PADDLE_TRAINERS_NUM['\" :=]{{1,60}}+({WHOLE})"),
         "step_time": times.median(),
-        "data_time": waits.where(np.isin(waits.lines, pace.lines)).median(),
     }
+    timers = {"data_time": waits.where(np.isin(waits.lines, pace.lines))}
     if steps and steps[0][3] in ("tokens", "words"):
-        return Run(pace, TOKENS_PER_DEVICE, facts)
+        return Run(pace, TOKENS_PER_DEVICE, facts, timers=timers)
     batch = pace._replace(values=times.values * pace.values).median().by("ips times batch_cost")
     if batch.value < 1e9 and abs(batch.value - round(batch.value)) < 0.02 * batch.value:
         facts["batch_per_device"] = batch.map(round)
         facts["accumulation"] = Fact(1, how="the log does not say")
-    return Run(pace, SAMPLES_PER_DEVICE, facts)
+    return Run(pace, SAMPLES_PER_DEVICE, facts, timers=timers)
 
 
 FORMAT = Format("PaddleClas", ("batch_cost: ",), _read, framework="paddle")

@@ -17,10 +17,10 @@ def _read(log: Log) -> Run:
         "step_time": times.median(),
         "params": log.number(rf"created, param count: ?({WHOLE})"),
         "model": log.words(r"Model (\S{1,80}) created"),
-        "data_time": log.series(rf"{_STEP}[^\n]{{0,120}}?Data: (?P<value>{NUMBER})").median(),
         "accumulation": Fact(1, how="the log does not say"),
     }
-    return Run(pace, SAMPLES, facts, warm_up=0)
+    waits = log.series(rf"{_STEP}[^\n]{{0,120}}?Data: (?P<value>{NUMBER})")
+    return Run(pace, SAMPLES, facts, warm_up=0, timers={"data_time": waits})
 
 
 FORMAT = Format("timm", ("Train: ",), _read, _START, framework="timm")

@@ -1,4 +1,4 @@
-"""Why a recorded run's ranks reach the gradient exchange late, and what that costs.
+"""Why a run's ranks reach the gradient exchange late, and what that costs.
 
 A step ends when its last rank arrives. A rank's lateness in a step has four parts: its wait for
 data, the compute for its extra samples, a steady slowness, and jitter. Arrays are (ranks, steps).
@@ -17,6 +17,15 @@ STEADY_SHARE = 0.8
 STEADY_ERRORS = 3.0
 # What shows in each of this many windows of a run persists. Chance does that once in 32 runs.
 WINDOWS = 5
+
+
+def columns(data: np.ndarray, compute: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the ranks table that say who is late, and at what cost."""
+    if np.isnan(compute).any():
+        return costs({"data": data})
+    parts = lateness(data, compute, samples)
+    slow = {"slow_time": parts["slow"][:, 0]}
+    return slow | costs(parts) | persistence(compute, parts["jitter"])
 
 
 def lateness(data: np.ndarray, compute: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
