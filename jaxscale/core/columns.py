@@ -246,6 +246,8 @@ COLUMNS = {
     "spread": _essential(
         "outcome", kinds.NUMBER.or_zero(),
         "Standard deviation of the steady steps, as a share of their mean."),
+    "steady_steps": _essential(
+        "outcome", kinds.STEPS, "How many figures the pace and its `spread` come from."),
     "stall_share": _essential(
         "outcome", kinds.SHARE, "Share of wall time taken by the stalls that were dropped."),
     "transport": _essential(

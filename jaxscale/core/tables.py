@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxscale.core.units import format_duration, format_number
+
 # What `bench` times beside the all-reduce.
 OTHER_COLLECTIVES = ("all_gather", "reduce_scatter", "all_to_all", "send_recv")
 
@@ -33,6 +35,50 @@ class Doubt(NamedTuple):
     settled_by: tuple[str, ...] = ()
 
 
+class PaceChange(NamedTuple):
+    """A run whose pace changed.
+
+    Attributes:
+        kind: `sudden`, `gradual`, `passing` (it recovered) or `quicker`.
+        step, line: where the first figure off the earlier pace is, as far as the file says.
+        before, after: `step_time`, `throughput` and the timers, those of them that are known.
+        taken: the same, for the pace that the run's row has.
+    """
+
+    source: str
+    kind: str
+    step: int | None
+    line: int | None
+    before: dict[str, float]
+    after: dict[str, float]
+    taken: dict[str, float]
+    unit: str | None = None
+
+    @property
+    def place(self) -> str:
+        """Where it starts, in words."""
+        line = f"line {self.line}" if self.line else "part way"
+        return line if self.step is None else f"step {self.step}" + f" ({line})" * bool(self.line)
+
+    def pace(self, side: dict[str, float]) -> str:
+        """One of its paces, in words."""
+        if "step_time" in side:
+            return f"{format_duration(side['step_time'])} a step"
+        return f"{format_number(side['throughput'])} {self.unit or 'a second'}"
+
+    @property
+    def summary(self) -> str:
+        """What happened, to follow "the pace"."""
+        verb = "drifts from" if self.kind == "gradual" else "changes at"
+        paces = f"from {self.pace(self.before)} to {self.pace(self.after)}"
+        return f"{verb} {self.place}, {paces}" + ", and then recovers" * (self.kind == "passing")
+
+    @property
+    def warning(self) -> str:
+        """That, and which pace was taken."""
+        return f"{self.source}: the pace {self.summary}. Took {self.pace(self.taken)}."
+
+
 @dataclass(frozen=True)
 class Measurements:
     """What was read.
@@ -40,11 +86,13 @@ class Measurements:
     Attributes:
         runs: the runs table.
         collectives: the collectives table.
-        ranks: for recorded runs, one row a rank, joined to `runs` by `source`.
+        ranks: for recorded and traced runs, one row a rank, joined to `runs` by `source`.
         files: for each file, its `path`, its `format`, and what was `understood` from which line.
         warnings: what deserves a look, in words.
         doubts: what could be read in another way. `warnings` has a sentence for each.
         other_collectives: rows like those of `collectives`, with a `collective` that says which.
+        changes: the runs whose pace changed. `warnings` has a sentence for each.
+        set_aside: runs that a fit left out, because others of their layout disagree with them.
     """
 
     runs: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -54,3 +102,5 @@ class Measurements:
     warnings: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     other_collectives: pd.DataFrame = field(default_factory=pd.DataFrame)
+    changes: tuple[PaceChange, ...] = ()
+    set_aside: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -119,6 +119,7 @@ def log_parts(
             files=(account | {"understood": understood},),
             warnings=tuple(reading.warnings),
             doubts=tuple(records.doubts),
+            changes=(reading.change,) if reading.change else (),
         )
         yield Part(result, group, labels if is_run else None)
 
@@ -168,7 +169,9 @@ def join(parts: Sequence[Part], skipped: Sequence[str]) -> Measurements:
         check_units(rows)
         doubts = doubts or step_doubts(rows, listing(dict.fromkeys(runs["source"]), 3))
     of_files = [warning for result in results for warning in result.warnings]
+    changes = tuple(change for result in results for change in result.changes)
     warnings = [*map(sentence, doubts), *skipped, *of_files, *_different_jobs(parts)]
+    warnings += [change.warning for change in changes]
     return Measurements(
         runs,
         _stack([result.collectives for result in results]),
@@ -177,4 +180,5 @@ def join(parts: Sequence[Part], skipped: Sequence[str]) -> Measurements:
         tuple(dict.fromkeys(warnings)),
         doubts,
         other_collectives=_stack([result.other_collectives for result in results]),
+        changes=changes,
     )

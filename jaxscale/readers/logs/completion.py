@@ -7,12 +7,14 @@ import numpy as np
 
 from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS, TIMERS
 from jaxscale.core.errors import InputError
+from jaxscale.core.tables import PaceChange
 from jaxscale.core.units import format_number, plural
 from jaxscale.readers import checks
 from jaxscale.readers.counts import accelerator_in, counts_in, counts_in_path
 from jaxscale.readers.logs.crosscheck import Rate, amount_of_a_step, check_sweep, cross_check
 from jaxscale.readers.logs.log import Fact, Facts, LoggedSweep, Run, product
 from jaxscale.readers.logs.shape import contradicts_params
+from jaxscale.readers.logs.steady import Steady
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import ReadOptions
 
@@ -29,6 +31,7 @@ class Reading(NamedTuple):
     rows: Rows
     known: Facts
     warnings: list[str]
+    change: PaceChange | None = None
 
 
 class Origin(NamedTuple):
@@ -173,52 +176,65 @@ def _add_pace(known: _Known, figure: Fact, measure: Measure, place: str) -> None
         known["unit"] = Fact(unit)
 
 
-def _add_variation(known: _Known, run: Run, rate: Rate) -> list[str]:
-    pace, measure = rate.steady, rate.pace.measure
+def _pace_change(known: _Known, rate: Rate, place: str) -> PaceChange | None:
+    """Each side of a change, as the run's own figures would be at that pace."""
+    if (change := rate.steady.change) is None:
+        return None
+
+    def columns(phase: Steady) -> dict[str, float]:
+        longer = (phase.value / rate.steady.value) ** (1 if rate.pace.measure.is_time else -1)
+        pace = {
+            "step_time": known["step_time"] * longer,
+            "throughput": known["throughput"] / longer,
+        }
+        return {name: fact.value for name, fact in (pace | phase.timers).items() if fact}
+
+    step = int(change.step) if math.isfinite(change.step) else None
+    before, after, taken = map(columns, (change.before, change.after, rate.steady))
+    unit = known["unit"].value if known["unit"] else None
+    return PaceChange(place, change.kind, step, change.line or None, before, after, taken, unit)
+
+
+def _add_variation(known: _Known, run: Run, pace: Steady) -> list[str]:
     known.add("spread", Fact(pace.spread))
+    known.add("steady_steps", Fact(pace.spread).means(pace.figures))
     known.add("stall_share", Fact(pace.stall_share))
-    for name, series in run.timers.items():
-        known.add(name, series.median())
+    for name, fact in pace.timers.items():
+        known.add(name, fact)
     for name in TIMERS:
         if known[name].value > known["step_time"].value:
             known.drop(name)
-    if pace.drift:
-        earlier, later = (format_number(measure.apply(value)) for value in pace.drift)
-        unit = "s a step" if measure.column == "step_time" else measure.unit or "a second"
-        return [
-            f"the rate drifts, from {earlier} to {later} {unit}. The median was used; "
-            "check that the run was steady, or give only its steady part."
-        ]
     if run.warm_up and pace.figures == 1 and pace.first_line in run.pace.lines[:1]:
         return ["has one timed step, which may include warm-up. A longer log is safer."]
     return []
 
 
-def _add_timing(known: _Known, run: Run, place: str) -> list[str]:
+def _add_timing(known: _Known, run: Run, place: str) -> tuple[list[str], PaceChange | None]:
     stated, better, doubts = cross_check(run, known)
     if (taken := better or stated) is None:
         raise InputError(f"{place}: has no timed step past start-up. Give the log of a longer run.")
     if better and better.unit == "steps/s":
         known["step_time"] = Fact(1 / better.value, how=f"by {better.pace.name}")
     _add_pace(known, *_figure(stated, better), place)
-    return doubts + _add_variation(known, run, taken)
+    return doubts + _add_variation(known, run, taken.steady), _pace_change(known, taken, place)
 
 
-def _run_rows(known: _Known, run: Run, origin: Origin) -> tuple[Rows, list[str]]:
+def _run_rows(known: _Known, run: Run, origin: Origin) -> Reading:
     _add_layout(known, origin.request)
     _add_batches(known)
     if contradicts_params(known):
         known.drop(*SHAPE_COLUMNS)
     if known["status"]:
         warnings = [f"ran out of memory on line {known['status'].line}, so it has no pace."]
+        change = None
     else:
-        warnings = _add_timing(known, run, origin.place)
+        warnings, change = _add_timing(known, run, origin.place)
     known.drop("samples_per_step")
     row = {name: fact.value for name, fact in known.items() if name in RUN_COLUMNS}
-    return [row], warnings
+    return Reading([row], known, warnings, change)
 
 
-def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> tuple[Rows, list[str]]:
+def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> Reading:
     timings, doubts = check_sweep(sweep)
     sizes, times, _, lines = np.array(timings).T
     for name, values in (("size_bytes", sizes), ("time", times)):
@@ -230,7 +246,7 @@ def _sweep_rows(known: _Known, sweep: LoggedSweep, origin: Origin) -> tuple[Rows
     ]
     last = f"to line {lines[-1]:.0f}" if lines[-1] else ""
     known["sizes"] = Fact(len(rows), int(lines[0]) or None, last)
-    return rows, doubts
+    return Reading(rows, known, doubts)
 
 
 def complete(item: Run | LoggedSweep, origin: Origin) -> Reading:
@@ -241,8 +257,9 @@ def complete(item: Run | LoggedSweep, origin: Origin) -> Reading:
     known.add("accelerator", Fact(accelerator_in(origin.path) or math.nan, how="the path"))
     warnings = item.warnings + _add_counts(known, origin, item.name)
     if isinstance(item, Run):
-        rows, doubts = _run_rows(known, item, origin)
+        read = _run_rows(known, item, origin)
     else:
-        rows, doubts = _sweep_rows(known, item, origin)
-    rows = [{"devices": math.nan, **row, "source": origin.place} for row in rows]
-    return Reading(rows, dict(known), [f"{origin.place}: {text}" for text in warnings + doubts])
+        read = _sweep_rows(known, item, origin)
+    rows = [{"devices": math.nan, **row, "source": origin.place} for row in read.rows]
+    warnings = [f"{origin.place}: {text}" for text in warnings + read.warnings]
+    return Reading(rows, dict(known), warnings, read.change)

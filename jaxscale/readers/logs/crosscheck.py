@@ -77,25 +77,31 @@ def _is_comparable(other: Rate, stated: Rate, micro_steps: float) -> bool:
     return other.unit == stated.unit
 
 
-def _others(run: Run, known: Mapping[str, Fact]) -> list[Rate]:
+def _others(run: Run, known: Mapping[str, Fact], own: Steady | None) -> list[Rate]:
+    """The other measures. Where the pace changed, only over the lines that gave `own`."""
     paces = list(run.others)
     if run.measure.column != "step_time":
         timer = known["step_time"]
         paces.append(Pace("its step time", Series.single(timer), SECONDS, 0.0005 / timer.value))
+    if own and own.change:
+        first, last = own.first_line, own.last_line
+        inside = ((p, (p.series.lines >= first) & (p.series.lines <= last)) for p in paces)
+        paces = [p._replace(series=p.series.where(at)) for p, at in inside if p.series.size > 1]
     rates = [
         _rate(pace, figure, known)
         for pace in paces
         if pace.series.size
         and pace.error < _USELESS
-        and (figure := steady(Run(pace.series, pace.measure, warm_up=0)))
+        and (figure := steady(Run(pace.series, pace.measure, warm_up=0, timers=run.timers)))
     ]
     return [rate for rate in rates if 0 < rate.value < math.inf]
 
 
 def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate | None, list[str]]:
     """The stated rate, the rate that replaces it if any does, and what deserves a warning."""
-    others = _others(run, known)
-    if (figure := steady(run)) is None:
+    figure = steady(run)
+    others = _others(run, known, figure)
+    if figure is None:
         fallbacks = (o for o in others if o.pace.overrules <= RATE_TOLERANCE)
         return None, next((o for o in fallbacks if o.pace.error < _ROUGH), None), []
     stated = _rate(Pace(run.pace_name, run.pace, run.measure, run.error), figure, known)

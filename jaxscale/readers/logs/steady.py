@@ -1,31 +1,45 @@
-"""The steady pace of a run, among its warm-up, stalls and drift."""
+"""The steady pace of a run, among its warm-up, its stalls and any change of pace."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxscale.readers.logs.log import Run, Series
+from jaxscale.readers.change_points import find_shift
+from jaxscale.readers.logs.log import Fact, Facts, Run, Series
 
 STALL_FACTOR = 1.5
-DRIFT = 0.1
 _WARM = 1.15
 _NEIGHBOURS = 21
-_PARTS = 5
-_LEAST_IN_A_PART = 3
 _STRETCHES = 100
+_LEAST_BURSTS = 3
 
 
 class Steady(NamedTuple):
-    """The steady figure, in the log's own unit, and how it varied."""
+    """The steady figure, in the log's own unit, and how it varied.
+
+    Attributes:
+        timers: the seconds of a step that each of the run's timers took, over the same steps.
+    """
 
     value: float
     first_line: int
     last_line: int
     figures: int
+    timers: Facts
     spread: float = np.nan
     stall_share: float = np.nan
-    drift: tuple[float, float] | None = None  # the figure in two parts of the run, in order
+    change: "Change | None" = None
+
+
+class Change(NamedTuple):
+    """A change of pace: the step and the line at which it starts, and both paces."""
+
+    kind: str
+    step: float
+    line: int
+    before: Steady
+    after: Steady
 
 
 def _once_a_step(pace: Series) -> Series:
@@ -51,51 +65,80 @@ def _warm_up(times: np.ndarray) -> int:
 
 
 def _usual(times: np.ndarray) -> np.ndarray:
-    """The time of each step's neighbours, so that a slow phase is drift and not a stall."""
+    """The time of each step's neighbours, so that a slow phase is not a stall."""
     if len(times) <= _NEIGHBOURS // 2 + 1:
         return np.full(len(times), np.median(times) if len(times) > 2 else times.min())
     return pd.Series(times).rolling(_NEIGHBOURS, center=True, min_periods=1).median().to_numpy()
 
 
-def _drift(values: np.ndarray) -> tuple[float, float] | None:
-    parts = min(_PARTS, len(values) // _LEAST_IN_A_PART)
-    if parts < 2:
-        return None
-    medians = np.array([np.median(part) for part in np.array_split(values, parts)])
-    noise = np.median(np.abs(np.diff(np.log(values)))) / np.sqrt(len(values) / parts)
-    if np.log(medians.max() / medians.min()) < max(np.log1p(DRIFT), 5 * noise):
-        return None
-    earlier, later = sorted((medians.argmin(), medians.argmax()))
-    return float(medians[earlier]), float(medians[later])
+def _beside(pace: Series, timer: Series) -> Series:
+    """A timer's figure at each of the pace's: that of the same step, or else the next below it."""
+    by_line = pace.lines[-1] > pace.lines[0] and timer.lines[-1] > timer.lines[0]
+    ours, theirs = (pace.lines, timer.lines) if by_line else (pace.steps, timer.steps)
+    below = np.minimum(np.searchsorted(theirs, ours), timer.size - 1)
+    return timer.where(np.where(timer.steps[below - 1] == pace.steps, below - 1, below))
+
+
+def _at_one_pace(run: Run, pace: Series, timers: dict[str, Series]) -> Steady:
+    """The median of figures at one pace, less stalls. `timers` has a figure beside each."""
+    times = pace.values if run.measure.is_time else 1 / pace.values
+    usual = _usual(times)
+    stalled = times > STALL_FACTOR * usual
+    kept = ~stalled & (times > usual / STALL_FACTOR)
+    kept = kept if kept.any() else ~stalled
+    value, lines = float(np.median(pace.values[kept])), pace.lines[kept]
+    parts = {
+        name: Fact(float(np.median(timer.values[kept])), int(timer.lines[kept][0]) or None)
+        for name, timer in timers.items()
+    }
+    # A loader that cannot keep up delivers in bursts. Those waits are part of the pace.
+    if "data_time" in timers:
+        seconds = _seconds_a_step(run, value)
+        waits = timers["data_time"].values - parts["data_time"].value
+        bursts = stalled & (waits > (times / usual - 1) * seconds / 2)
+        if bursts.sum() >= _LEAST_BURSTS:
+            wait = float(waits[bursts].sum()) / pace.size
+            value *= (1 + wait / seconds) ** (1 if run.measure.is_time else -1)
+            parts["data_time"] = parts["data_time"].means(parts["data_time"].value + wait)
+            stalled &= ~bursts
+    result = Steady(value, int(lines[0]), int(lines[-1]), len(lines), parts)
+    if pace.size < 3:
+        return result
+    # A stall that follows a fixed number of steps falls on a logged step, however few are logged.
+    gaps = np.diff(pace.steps)
+    interval = float(np.median(gaps[gaps > 0])) if run.sampled and (gaps > 0).any() else 1.0
+    lost = float((times - usual)[stalled].sum())
+    useful = float(np.where(stalled, usual, times).sum()) * interval
+    spread = float(times[kept].std() / times[kept].mean())
+    return result._replace(spread=spread, stall_share=lost / (lost + useful))
+
+
+def _seconds_a_step(run: Run, value: float) -> float:
+    if run.measure.column == "step_time":
+        return run.measure.apply(value)
+    return run.facts.get("step_time", Fact()).value
 
 
 def steady(run: Run) -> Steady | None:
-    """The median after warm-up, less stalls. None if the run has no usable figure."""
+    """A run's pace after warm-up. None if it has no usable figure."""
     pace = _once_a_step(run.pace.positive())
     pace = pace.where(slice(min(run.warm_up, pace.size - 1), None))
     pace = pace.where(~(pace.steps < run.first_step))
     if not pace.size:
         return None
-    gaps = np.diff(pace.steps)
-    interval = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
     if run.thinned:
         pace = _evenly(pace)
     times = pace.values if run.measure.is_time else 1 / pace.values
     first = _warm_up(times)
-    pace, times = pace.where(slice(first, None)), times[first:]
-    usual = _usual(times)
-    stalled = times > STALL_FACTOR * usual
-    kept = ~stalled & (times > usual / STALL_FACTOR)
-    kept = kept if kept.any() else ~stalled
-    lines = pace.lines[kept]
-    result = Steady(float(np.median(pace.values[kept])), int(lines[0]), int(lines[-1]), len(lines))
-    if pace.size < 3:
-        return result
-    # A stall that follows a fixed number of steps falls on a logged step, however few are logged.
-    lost = float((times - usual)[stalled].sum())
-    useful = float(np.where(stalled, usual, times).sum()) * (interval if run.sampled else 1)
-    return result._replace(
-        spread=float(times[kept].std() / times[kept].mean()),
-        stall_share=lost / (lost + useful),
-        drift=_drift(pace.values[kept]),
-    )
+    pace = pace.where(slice(first, None))
+    timers = {name: _beside(pace, timer) for name, timer in run.timers.items() if timer.size}
+
+    def over(phase: slice) -> Steady:
+        parts = {name: timer.where(phase) for name, timer in timers.items()}
+        return _at_one_pace(run, pace.where(phase), parts)
+
+    if (shift := find_shift(times[first:])) is None:
+        return over(slice(None))
+    place = float(pace.steps[shift.start]), int(pace.lines[shift.start])
+    change = Change(shift.kind, *place, over(shift.before), over(shift.after))
+    return over(shift.taken)._replace(change=change)

@@ -1,5 +1,7 @@
 """Megatron-LM and its forks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxscale.readers.logs.formats import deepspeed
@@ -127,10 +129,34 @@ def _params(log: Log, facts: Facts, settings: Settings) -> Fact:
     return log.number(*total) * 1e9
 
 
-def _timer(log: Log, *names: str) -> Fact:
-    """A timer's seconds a step, in the old `name: 1.2` or the new `name ....: (min, max)` form."""
-    value = rf" ?\.{{0,60}}+: (?:\({NUMBER}, )?(?P<value>{NUMBER})"
-    return next(filter(None, (log.series(name + value).median() for name in names)), Fact()) * 1e-3
+def _timers(log: Log, pace: Series, stages: Fact) -> dict[str, Series]:
+    """The parts of each iteration, from the timers printed below its line. `pace` is in seconds."""
+
+    def timer(*names: str) -> np.ndarray:
+        """The least and the most across ranks. The old `name: 1.2` is one rank's, with no least."""
+        value = rf" ?\.{{0,60}}+: (?:\(({NUMBER}), )?({NUMBER})"
+        found = next(filter(None, (list(log.matches(name + value)) for name in names)), [])
+        lines = log.line(np.array([match.start() for match in found], int))
+        seconds = np.full((pace.size + 1, 2), np.nan)
+        pairs = np.array([(float(match[1] or "nan"), float(match[2])) for match in found])
+        seconds[np.searchsorted(pace.lines, lines, "right")] = pairs.reshape(-1, 2) / 1e3
+        return seconds[1:].T
+
+    data = timer("batch[- ]generator")
+    sync = timer("all-grads-sync", "grads-reduce-scatter", "backward-params-all-reduce")
+    sync += (gather := np.nan_to_num(timer("params-all-gather")))
+    passes = timer("forward-compute") + timer("backward-compute")
+    passes = np.where(np.isnan(passes[1]), timer("forward-backward"), passes)
+    # A barrier before the sync keeps the wait for a slow rank out of that timer, so the passes
+    # show it. A pipeline's stages differ by design.
+    wait = np.fmax(np.ptp(sync, axis=0), np.ptp(passes, axis=0) - data[1])
+    wait[np.isnan(sync[0]) | (stages.value > 1)] = np.nan
+    synced = np.fmax(sync[1], sync[0] + wait)
+    # The passes hold the loader's timer, and in Megatron Core `forward-backward` holds the sync's.
+    work = np.fmin(*passes) - np.fmin(*data) + np.nan_to_num(timer(" optimizer")[1]) - gather[1]
+    parts = {"data_time": data[1], "sync_time": synced, "straggler_time": wait}
+    parts["compute_time"] = np.minimum(work, pace.values - data[1] - synced)
+    return {name: pace._replace(values=part).where(part >= 0) for name, part in parts.items()}
 
 
 def _at_last_batch(log: Log, pace: Series) -> tuple[Series, Fact]:
@@ -162,16 +188,12 @@ def read(log: Log, pace: Series | None = None) -> Run:
     other_degrees = product(facts["pipeline_parallel"], facts["context_parallel"])
     replica = facts["tensor_parallel"] * other_degrees
     devices = devices or (replicas * replica).by("the parallel sizes")
-    reduce = _timer(log, "all-grads-sync", "grads-reduce-scatter", "backward-params-all-reduce")
-    gather = _timer(log, "params-all-gather") or Fact(0)
     facts |= {
         "devices": devices,
         "model_parallel": devices / replicas,
         "global_batch": batch or facts["global_batch"] or engine["global_batch"],
         "shard_size": devices / settings.number("num_distributed_optimizer_instances"),
         "params": _params(log, facts, settings),
-        "sync_time": reduce.means(reduce.value + gather.value),
-        "data_time": _timer(log, "batch[- ]generator"),
     }
     if fork := settings.if_on("megatron-deepspeed", "deepspeed", "zero_enabled"):
         facts |= {"framework": fork, "sharding": engine["sharding"]}
@@ -179,9 +201,9 @@ def read(log: Log, pace: Series | None = None) -> Run:
     rates = log.series(rf"samples(?:/sec| per second): (?P<value>{NUMBER}) \|")
     rates = rates.where(np.isin(rates.lines, pace.lines[1:]))
     others = [Pace("its samples a second", rates, SAMPLES, 0.01)]
-    return Run(
-        pace, measure, facts, others=others, pace_name="its time per iteration", counter=counter
-    )
+    run = Run(pace, measure, facts, others=others, counter=counter)
+    timers = _timers(log, counter.scaled(measure.scale), facts["pipeline_parallel"])
+    return replace(run, pace_name="its time per iteration", timers=timers)
 
 
 FORMAT = Format(
