@@ -5,10 +5,12 @@
     RANK=1 python examples/jax_pmap.py steps --slow-compute 0.05
     jaxscale fit steps
 
-The lines that name `recorder` are all that recording adds.
+The lines that name `recorder` are all that recording adds. With --trace, JAX's profiler writes the
+folder instead: see the lines that name `profiler`.
 """
 
 import os
+import sys
 import time
 
 import jax
@@ -34,13 +36,17 @@ def load(job):
         yield inputs, targets
 
 
+def initial_layers(job):
+    shape = (1, LAYERS, job.width, job.width)
+    return np.random.default_rng(0).standard_normal(shape, np.float32) / job.width**0.5
+
+
 def train(job):
     local = jax.local_devices()
     gradients_of = jax.pmap(jax.grad(loss), devices=local)
     average = jax.pmap(lambda gradients: jax.lax.pmean(gradients, "replicas"), "replicas")
     update = jax.pmap(lambda layers, gradients: layers - 0.01 * gradients, devices=local)
-    shape = (1, LAYERS, job.width, job.width)
-    layers = np.random.default_rng(0).standard_normal(shape, np.float32) / job.width**0.5
+    layers = initial_layers(job)
 
     recorder = jaxscale.Recorder(job.folder, gradient_bytes=layers.nbytes, overlap=0)
     for batch in recorder.batches(load(job)):
@@ -53,7 +59,24 @@ def train(job):
         recorder.step(layers, samples=job.samples)
 
 
+def trace(job):
+    def train_step(layers, batch):
+        return layers - 0.01 * jax.lax.pmean(jax.grad(loss)(layers, batch), "replicas")
+
+    train_step, batches = jax.pmap(train_step, "replicas"), load(job)
+    layers = train_step(initial_layers(job), next(batches)).block_until_ready()  # compiles
+    with jax.profiler.trace(f"{job.folder}/rank{job.rank}"):  # a host's processes would collide
+        for step in range(1, job.steps):
+            with jax.profiler.StepTraceAnnotation("train", step_num=step):
+                with jax.profiler.TraceAnnotation("data_loading"):
+                    batch = next(batches)
+                time.sleep(job.slow_compute)
+                layers = train_step(layers, batch).block_until_ready()
+
+
 if __name__ == "__main__":
+    run = trace if "--trace" in sys.argv else train
+    sys.argv = [word for word in sys.argv if word != "--trace"]
     job = parse_arguments(__doc__)
     pin_to_a_core(job.rank)
     jax.config.update("jax_platforms", "cpu")
@@ -62,4 +85,4 @@ if __name__ == "__main__":
         jax.distributed.initialize(
             address, job.world_size, job.rank, coordinator_bind_address=address
         )
-    train(job)
+    run(job)

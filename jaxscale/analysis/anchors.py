@@ -60,7 +60,8 @@ def _fits(collective: CollectiveFit | None, measurements: Measurements) -> dict[
     fits = {"all_reduce": collective}
     if len(others := measurements.other_collectives):
         fits |= {name: fit_as_allreduce(others, name) for name in OTHER_COLLECTIVES}
-    return {name: fit for name, fit in fits.items() if fit is not None}
+    # A trace's collectives are part of its run's step already, and may hold a wait.
+    return {name: fit for name, fit in fits.items() if fit is not None and not fit.traced}
 
 
 def _as_used(figures: dict[str, float], used: list[str]) -> float:

@@ -40,6 +40,11 @@ class File(NamedTuple):
         """What to call it in messages."""
         return "standard input" if self.path == "-" else self.path
 
+    @property
+    def size(self) -> int:
+        """Its bytes as stored, or 0 where they are not known beforehand."""
+        return 0 if self.path == "-" else Path(self.path).stat().st_size
+
 
 def _natural(path: str) -> list[str | int]:
     """A sort key under which `2gpus` comes before `16gpus`."""
@@ -84,7 +89,7 @@ def _stored_blocks(file: File) -> Iterator[bytes]:
         raise InputError(f"{file.name}: is closed. Name a file.")
     try:
         with nullcontext(sys.stdin.buffer) if file.path == "-" else open(file.path, "rb") as stream:  # noqa: PTH123
-            limits.check_log(file.name, 0 if file.path == "-" else Path(file.path).stat().st_size)
+            limits.check_log(file.name, file.size)
             yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
     except OSError as error:
         raise InputError(f"{file.name}: {error.strerror}. Check the file.") from None
@@ -116,8 +121,8 @@ def open_file(file: File) -> tuple[bytes, Iterator[bytes]]:
     return head[:_SAMPLE_BYTES], chain([head], blocks)
 
 
-def whole_lines(name: str, head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """A text file as UTF-8, in blocks that end at the end of a line."""
+def as_utf8(name: str, head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A text file's blocks as UTF-8."""
     # The sample must not end inside a letter.
     text = from_bytes(head.rstrip(_NOT_ASCII), **_CHARSET_OPTIONS).best()
     if text is None or "\0" in str(text)[:16]:
@@ -125,8 +130,13 @@ def whole_lines(name: str, head: bytes, blocks: Iterator[bytes]) -> Iterator[byt
     if text.encoding != "utf_8" or text.bom:
         parts = codecs.iterdecode(blocks, text.encoding, "replace")
         blocks = (part.removeprefix("\ufeff").encode() for part in parts)
+    return blocks
+
+
+def whole_lines(name: str, head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A text file as UTF-8, in blocks that end at the end of a line."""
     waiting, size = b"", 0
-    for block in blocks:
+    for block in as_utf8(name, head, blocks):
         waiting, size = waiting + block, size + len(block)
         end = waiting.rfind(b"\n") + 1 or waiting.rfind(b"\r") + 1
         limits.check_log(name, size, len(waiting) - end)

@@ -5,6 +5,8 @@ from jaxscale.core.errors import InputError
 MAX_FILES = 10_000
 MAX_LINE_BYTES = 16 * 2**20
 MAX_LOG_BYTES = 64 * 2**30
+MAX_TRACE_BYTES = 16 * 2**30
+MAX_XPLANE_BYTES = 2 * 2**30  # protobuf's own limit
 MAX_TABLE_BYTES = 32 * 2**20
 MAX_ROWS = 250_000
 MAX_COLUMNS = 2_000
@@ -24,6 +26,20 @@ def check_log(name: str, size: int, line: int = 0) -> None:
         raise InputError(
             f"{name}: has a line over {MAX_LINE_BYTES >> 20} MiB, the limit. "
             "Give a log or a table with line ends."
+        )
+
+
+def check_trace(name: str, size: int, most: int, event: int = 0) -> None:
+    """Refuse a trace of over `most` bytes, or one with an event that is longer than any line."""
+    if size > most:
+        raise InputError(
+            f"{name}: is over {most >> 30} GiB, the limit for such a trace. Trace fewer steps, "
+            "and leave out Python's stacks."
+        )
+    if event > MAX_LINE_BYTES:
+        raise InputError(
+            f"{name}: has {MAX_LINE_BYTES >> 20} MiB with no trace event. Give the file as the "
+            "profiler wrote it."
         )
 
 

@@ -1,4 +1,4 @@
-"""What a file holds, recognised by its content: tables, or the runs and sweeps of a log."""
+"""What a file holds, recognised by its content: tables, a log's runs and sweeps, or a trace."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -16,17 +16,20 @@ from jaxscale.readers.logs.tags import unit_doubts
 from jaxscale.readers.request import ReadOptions
 from jaxscale.readers.tabular import finding, json_tables, workbook
 from jaxscale.readers.tabular.sheet import Sheet
+from jaxscale.readers.traces import chrome, kineto, xplane
+from jaxscale.readers.traces.timeline import Trace
 
 _FIRST_LINES = 2**16  # bytes in which a table that is a whole file shows its header
 
 
 class Records(NamedTuple):
-    """What one file holds. The recorder's files hold neither kind: they are read together."""
+    """What one file holds. The recorder's files hold nothing yet: they are read together."""
 
     format: str
     sheets: Sequence[Sheet] = ()
     logged: Sequence[Run | LoggedSweep] = ()
     doubts: Sequence[Doubt] = ()
+    trace: Trace | None = None
 
 
 def _from_history(name: str, format: str, runs: list[Run], request: ReadOptions) -> Records:
@@ -93,6 +96,15 @@ def read_records(file: files.File, request: ReadOptions) -> Records:
     name, (head, blocks) = file.name, files.open_file(file)
     if file.path != "-" and recorded.claims(head):
         return Records(recorded_files.FORMAT)
+    if xplane.claims(head):
+        limits.check_trace(name, file.size, limits.MAX_XPLANE_BYTES)
+        return Records(xplane.FORMAT, trace=xplane.read_xplane(name, blocks))
+    if chrome.claims(head):
+        if xplane.is_copy(head):
+            return Records(xplane.COPY_FORMAT)
+        limits.check_trace(name, file.size, limits.MAX_TRACE_BYTES)
+        trace = kineto.read_kineto(name, files.as_utf8(name, head, blocks))
+        return Records(kineto.FORMAT, trace=trace)
     if events.claims(head):
         run = events.read_events(name, blocks, request)
         return _from_history(name, "TensorBoard", [run], request)

@@ -2,7 +2,22 @@
 
 import pandas as pd
 
+from jaxscale.core.tables import Measurements
 from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
+
+
+def link_rows(read: Measurements) -> pd.DataFrame:
+    """The all-reduces, with a sharded job's traced collectives: it may have no others.
+
+    A trace's are all-gathers and reduce-scatters, which are each half of an all-reduce.
+    """
+    if "traced" not in read.other_collectives:
+        return read.collectives
+    halves = read.other_collectives.dropna(subset="traced").drop(columns="collective")
+    # Both halves send the same sizes, and are not repeats of a run.
+    keys = [name for name in halves if name != "time"]
+    halves = halves.groupby(keys, dropna=False, as_index=False)[["time"]].mean()
+    return pd.concat([read.collectives, halves.assign(time=2 * halves["time"])], ignore_index=True)
 
 
 def fit_as_allreduce(table: pd.DataFrame, collective: str) -> CollectiveFit | None:

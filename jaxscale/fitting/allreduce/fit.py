@@ -32,8 +32,10 @@ from jaxscale.fitting.allreduce.sweeps import (
     stored_sweep,
     sweeps_of,
 )
+from jaxscale.fitting.allreduce.traced import traced_curve, traced_findings, tracing
 from jaxscale.fitting.allreduce.verdict import hardware_findings
 from jaxscale.fitting.allreduce.words import layout_name, run_name
+from jaxscale.readers.traces.transfers import SOME_RANKS
 
 
 class Latency(NamedTuple):
@@ -49,6 +51,7 @@ class CollectiveFit(Result):
 
     Attributes:
         measured_on: a name in the catalogue, in place of the accelerator that the sweeps name.
+        traced: whose profiler traces gave the times, if no benchmark did.
     """
 
     curves: tuple[Curve, ...]
@@ -57,6 +60,7 @@ class CollectiveFit(Result):
     emulated: bool
     warnings: tuple[str, ...]
     measured_on: str | None = None
+    traced: str | None = None
 
     @property
     def bandwidth(self) -> Bandwidth:
@@ -125,6 +129,14 @@ class CollectiveFit(Result):
     def findings(self, link: float | str | None = None) -> list[Finding]:
         """What the sweeps show. `link` is one node's whole network rating, in one direction."""
         rating = None if link is None else parse_bandwidth(link, "--link")
+        if self.traced:
+            # A CPU has no usual bandwidth, but its network may have a rating.
+            judged = [
+                c for c in self._largest if c and (not self.emulated or (rating and c.nodes > 1))
+            ]
+            hardware = self.measured_on, rating, self.devices_per_node
+            found = list(run_findings(self.sweeps)) if self.traced != SOME_RANKS else []
+            return [*found, *traced_findings(judged, self.sweeps, self.traced, *hardware)]
         found = list(run_findings(self.sweeps))
         # A CPU's caches make its bandwidth fall with size, and it has no usual one.
         if not self.emulated:
@@ -142,6 +154,11 @@ class CollectiveFit(Result):
         Partly filled nodes are not judged, because they may leave network cards idle.
         """
         least = parse_bandwidth(bandwidth, "--min-bandwidth")
+        if self.traced == SOME_RANKS and any(curve.bandwidth < least for curve in self.curves):
+            raise InputError(
+                "--min-bandwidth: these traces bound the bandwidth only from below, so they cannot "
+                "show that it is too low. Give the traces of all ranks, or a benchmark."
+            )
         slow = []
         for curve in self.curves:
             if any(other.per_node > curve.per_node for other in self._alike(curve.nodes)):
@@ -170,6 +187,7 @@ class CollectiveFit(Result):
             "devices_per_node": self.devices_per_node,
             "emulated": self.emulated,
             "measured_on": self.measured_on,
+            "traced": self.traced,
             "warnings": self.warnings,
         }
 
@@ -182,7 +200,9 @@ class CollectiveFit(Result):
             if not curves:
                 raise ValueError("no layouts")
             settings = section["devices_per_node"], section["emulated"], tuple(section["warnings"])
-            fit = cls(curves, tuple(sweeps), *settings, section.get("measured_on"))
+            fit = cls(
+                curves, tuple(sweeps), *settings, *map(section.get, ("measured_on", "traced"))
+            )
             fit.findings()
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
@@ -203,6 +223,7 @@ def fit_collectives(
     rows, notes = checked_rows(table, devices_per_node)
     if rows["emulated"].nunique() > 1:
         raise InputError("some all-reduces ran on emulated devices and some not. Fit them apart.")
+    traced = tracing(rows, placed=not notes)
     curves: list[Curve] = []
     sweeps: list[Sweep] = []
     for _, layout in rows.groupby(["devices", "nodes"]):
@@ -210,8 +231,10 @@ def fit_collectives(
         kept = layout[layout["sweep"].isin([key for key, run in runs.items() if run.fitted])]
         sweeps += runs.values()
         measured = kept["size_bytes"].to_numpy(), kept["time"].to_numpy()
-        curves.append(fit_curve(*measured, sweeps[-1].devices, sweeps[-1].nodes))
-    if short := [layout_name(curve) for curve in curves if curve.plateau.status != "measured"]:
+        size = sweeps[-1].devices, sweeps[-1].nodes
+        curves.append(traced_curve(kept, *size, traced) if traced else fit_curve(*measured, *size))
+    short = [layout_name(curve) for curve in curves if curve.plateau.status != "measured"]
+    if short and not traced:
         notes.append(
             f"bandwidth had not levelled off at the largest size for {listing(short, 4)}, so it is "
             "a lower bound. Sweep to larger sizes."
@@ -221,7 +244,7 @@ def fit_collectives(
     # A stored benchmark describes this machine, and so cannot say what is usual.
     listed = node.name if node and not is_measured(measured_on) else None
     return CollectiveFit(
-        tuple(curves), tuple(sweeps), devices_per_node, emulated, tuple(notes), listed
+        tuple(curves), tuple(sweeps), devices_per_node, emulated, tuple(notes), listed, traced
     )
 
 

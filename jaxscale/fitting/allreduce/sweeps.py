@@ -14,7 +14,7 @@ from jaxscale.fitting.allreduce.curve import MAX_SIZE, Curve, ring_factor
 REPEAT_RATIO = 1.25  # runs of one layout further apart than this are not repeats
 MAX_LAYOUTS = 1000
 _USUAL_NODE = 8
-_TEXTS = ["source", "hosts", "transport", "accelerator"]
+_TEXTS = ["source", "hosts", "transport", "accelerator", "traced"]
 # A change of algorithm can cost a third of the bandwidth, and one size alone may be noise.
 _COLLAPSED, _COLLAPSED_AT_ONE_SIZE = 0.6, 0.4
 _LIMITS = {"devices": (1, MAX_DEVICES), "size_bytes": (1, MAX_SIZE), "time": (1e-12, 1e9)}
@@ -75,6 +75,8 @@ def checked_rows(
     table = table.reset_index(drop=True)
     if "collective" in table:
         table = table[table["collective"].fillna("all_reduce") == "all_reduce"]
+    if "traced" in table and table["traced"].isna().any():  # a benchmark times the links better
+        table = table[table["traced"].isna()]
     extra = table.reindex(columns=["nodes", "wrong", "emulated", *_TEXTS])
     rows = extra[_TEXTS].astype(object).fillna("").astype(str)
     for name in _LIMITS:

@@ -79,7 +79,7 @@ def hardware_findings(
             continue
         name = names.pop()
         accelerator = node.accelerator if node else catalogue().identify(name)
-        one = _judge(curve, name, accelerator, link, full_node)
+        one = judge(curve, name, accelerator, link, full_node)
         faulty = any(run.collapse or run.wrong or (run.socket and run.nodes > 1) for run in runs)
         if one is None:
             unjudged.append(_no_usual_bandwidth(curve, name))
@@ -94,13 +94,23 @@ def hardware_findings(
     yield from unjudged[-1:]
 
 
-def _judge(
+def latencies(devices: int, nodes: int) -> np.ndarray:
+    """Seconds on a slow and on a quick machine: a ring in each node, and a tree between them."""
+    with host_float64():
+        return np.asarray(
+            laws.ring_allreduce_time(0.0, devices / nodes, 1.0, _HOP_INSIDE)
+            + laws.tree_allreduce_time(0.0, nodes, 1.0, _HOP_BETWEEN)
+        )
+
+
+def judge(
     curve: Curve,
     name: str,
     accelerator: Accelerator | None,
     link: float | None,
     full_node: int | None,
 ) -> Judgement | None:
+    """One layout beside the usual range. None where no range is known."""
     if curve.nodes > 1:
         usual = allreduce.between_nodes(accelerator, curve.per_node, link, full_node)
     else:
@@ -108,13 +118,7 @@ def _judge(
     if usual is None:
         return None
     size, plateaus = curve.sizes[-1], np.array([usual.low, usual.high])
-    with host_float64():
-        # A ring's transfer, with the latency of a ring in each node and of a tree between them.
-        seconds = np.asarray(
-            laws.ring_allreduce_time(size, curve.devices, plateaus)
-            + laws.ring_allreduce_time(0.0, curve.per_node, plateaus, _HOP_INSIDE)
-            + laws.tree_allreduce_time(0.0, curve.nodes, plateaus, _HOP_BETWEEN)
-        )
+    seconds = ring_factor(curve.devices) * size / plateaus + latencies(curve.devices, curve.nodes)
     low, high = (ring_factor(curve.devices) * size / seconds).tolist()
     hardware = accelerator.name if accelerator else name
     return Judgement(curve, hardware, accelerator, link, usual, low, high)
@@ -168,28 +172,31 @@ def _bandwidth_normal(alike: Sequence[Judgement]) -> Finding:
     return Finding("bandwidth_normal", message + _about_ratings(one))
 
 
-def _bandwidth_below_expected(alike: Sequence[Judgement]) -> Finding:
-    """`alike` are the slow layouts inside a node, or those between nodes."""
-    one = min(alike, key=lambda other: other.reached / other.low)
+def likely_causes(one: Judgement) -> str:
+    """Why such links are slow, and what to look at next."""
     if one.curve.nodes > 1:
-        causes = (
+        return (
             "NCCL uses TCP or only some of the network cards, GPUDirect RDMA is off, or one link "
             "is degraded. Next, look for the network and its cards in NCCL_DEBUG=INFO, and sweep "
             "the nodes in pairs."
         )
-    elif one.accelerator and one.accelerator.link.startswith("PCIe"):
-        causes = (
+    if one.accelerator and one.accelerator.link.startswith("PCIe"):
+        return (
             "peer-to-peer copies are off or blocked by ACS, or a slot runs at too few lanes. Next, "
             "read `nvidia-smi topo -m` and the link widths in `lspci -vv`."
         )
-    else:
-        causes = (
-            "traffic goes over PCIe because peer-to-peer copies are off or the tasks cannot see "
-            "each other's GPUs, or a link is down. Next, check the topology and the links' state "
-            "(`nvidia-smi topo -m`, `nvidia-smi nvlink -s`, or `rocm-smi --showtopo`)."
-        )
-    message = f"{_beside_usual(one, alike, 'slow')}{_about_ratings(one)} Likely causes: {causes}"
-    return Finding("bandwidth_below_expected", message)
+    return (
+        "traffic goes over PCIe because peer-to-peer copies are off or the tasks cannot see "
+        "each other's GPUs, or a link is down. Next, check the topology and the links' state "
+        "(`nvidia-smi topo -m`, `nvidia-smi nvlink -s`, or `rocm-smi --showtopo`)."
+    )
+
+
+def _bandwidth_below_expected(alike: Sequence[Judgement]) -> Finding:
+    """`alike` are the slow layouts inside a node, or those between nodes."""
+    one = min(alike, key=lambda other: other.reached / other.low)
+    figures = _beside_usual(one, alike, "slow") + _about_ratings(one)
+    return Finding("bandwidth_below_expected", f"{figures} Likely causes: {likely_causes(one)}")
 
 
 def _no_usual_bandwidth(curve: Curve, hardware: str) -> Finding:
