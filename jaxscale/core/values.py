@@ -103,7 +103,10 @@ def _parse_flops(value: Any, place: str) -> float:
 
 def _parse_unit(value: Any, place: str) -> str:
     if str(value).lower() not in ("samples/s", "tokens/s"):
-        raise InputError(f"{place}: unknown value {value!r}. Write samples/s or tokens/s.")
+        raise InputError(
+            f"{place}: unknown value {value!r}. Write samples/s or tokens/s. Any other unit goes "
+            "beside its figure or in its header, as in 150TFLOP/s/GPU."
+        )
     return str(value).lower()
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jaxscale.core.units import SECONDS_IN, parse_count
+from jaxscale.core.units import SECONDS_IN, byte_scale, parse_count
 from jaxscale.readers.counts import GPU_NAME
 
 
@@ -44,6 +44,7 @@ TOKENS_PER_DEVICE = TOKENS._replace(per="device")
 SECONDS = Measure("step_time")
 MILLISECONDS = Measure("step_time", scale=1e-3)
 STEPS = Measure("step_time", inverse=True)
+FLOPS, BYTES = "FLOP/s", "bytes/s"  # rates of the hardware, which count no training data
 
 # In a column's name, a lone d or w is no unit.
 _TIME_UNITS = {word: seconds for word, seconds in SECONDS_IN.items() if word not in ("d", "w")}
@@ -72,7 +73,7 @@ _DEVICE += rf"|proc(?:ess)?|accel|dp(?: rank| replica)?|{GPU_NAME}|v\d ?[ep]?|ga
 _NODE = "node|host|machine|server|instance|vm|dgx|hgx"
 _DURATION = "time|timing|duration|latency|cost"
 _RATE = re.compile(
-    rf"\b(?:({_MANY})s? ?(?:of )??)??({_NOUN}|[st](?= per s\b))"
+    rf"\b(?:({_MANY})s? ?(?:of )??)??({_NOUN}|(?<!per )[st](?= per s\b))"
     rf"(?: ?per ?(?:{_DEVICE}|{_NODE})(?: \d+ ?gb?)?)? ?per ?({_TIME})(?:\b|per)"
 )
 _LOOSE_RATE = re.compile(
@@ -103,6 +104,18 @@ _PER_DEVICE = re.compile(
 _OVER_PRODUCT = re.compile(r"/ ?(?:\((\w+) (?:x )?|\(?(\w+) ?[*\u00b7\u00d7\u22c5] ?)(?=[a-zA-Z])")
 _OVER_DEVICE_TIME = re.compile(rf"\bper ({_DEVICE}|{_NODE}) ({_TIME})\b")
 _NEGATIVE_POWER = re.compile(r"(\w+) ?(?:\^ ?[-\u2212]|\u2212)1\b")
+_FLOPS = re.compile(r"\b(?:([kmgtp])(?:ilo|ega|iga|era|eta)? ?)?flop|\b([gtp])f per s")
+_BYTE_RATE = re.compile(
+    r"(?i)(?<![a-z])((?:[kmgt]i?)?(?:byte|bit)s?|[kmgt]i?b)"
+    rf"(?:ps\b|(?:/(?:{_DEVICE}))?(?:/|[ _]per[ _])({_TIME})(?![a-z]))"
+)
+_OTHER_RATE = re.compile(
+    rf"\b(?!(?:{_MANY}|{_DEVICE}|{_NODE}|throughput|speed|rate|num|train|total|avg|mean)\b)"
+    rf"([a-z]+)(?: per (?:{_DEVICE}|{_NODE}))? per ({_TIME})\b"
+)
+_COUNTED = re.compile(rf"(?:(?:{_MANY}) ?)?(?:{_NOUN})(?: per (?:{_DEVICE}))?")
+_SHARE = re.compile(r"\b(?:[mh]fu|utili[sz]ation|efficiency|percent|pct)\b")
+_TIME_ALONE = re.compile(rf"\b(?:{_DURATION}|runtime|elapsed|dt)\b|(?<!per )\b(?:{_TIME})$")
 _NAMED_RATES = {
     r"\b(?:tps|wps|tgs)\b|\btokens? throughput": TOKENS,
     r"\b(?:ips|fps)\b|\b(?:sample|image)s? throughput": SAMPLES,
@@ -183,6 +196,42 @@ def stated_measure(text: str) -> Measure | None:
     return None
 
 
+def other_rate(text: str) -> Measure | None:
+    """A rate of FLOPs, of bytes, or of something unknown, which keeps its own name.
+
+    >>> [other_rate(text)[1:3] for text in ("TFLOP/s", "speed (MiB/s)", "k atoms/min")]
+    [('FLOP/s', 1000000000000.0), ('bytes/s', 1048576.0), ('atoms/min', 1000.0)]
+    """
+    words = phrase(text)
+    if found := _FLOPS.search(words):
+        unit, scale = FLOPS, parse_count(f"1{found[1] or found[2] or ''}", text)
+    elif found := _BYTE_RATE.search(text[-300:]):
+        size = byte_scale(found[1]) or byte_scale(found[1].upper()) or 1
+        unit, scale = BYTES, size / (time_scale(found[2] or "") or 1)
+    elif found := _OTHER_RATE.search(words):
+        many = re.search(rf"\b({_MANY})s? (?:of )?$", words[: found.start()])
+        unit = f"{found[1]}/{'s' if time_scale(found[2]) == 1 else found[2]}"
+        scale = MULTIPLIERS[many[1]] if many else multiplier(text)
+    else:
+        return None
+    return Measure("throughput", unit, scale, per=per_what(text))
+
+
+def is_share(text: str) -> bool:
+    """Whether `text` names a share of something, such as MFU."""
+    return "%" in text or bool(_SHARE.search(phrase(text)))
+
+
+def is_duration(text: str) -> bool:
+    """Whether `text` names a time, of whatever it may be."""
+    return bool(_TIME_ALONE.search(phrase(text)))
+
+
+def says_whose(text: str) -> bool:
+    """Whether `text` says that a rate is of one device or node, or of the whole job."""
+    return bool(per_what(text) or re.search(r"\b(?:job|total|global|aggregate)\b", phrase(text)))
+
+
 @lru_cache(maxsize=4096)
 def measure_of(text: str) -> Measure | None:
     """The measure that a column name or a unit stands for, or None.
@@ -198,10 +247,13 @@ def measure_of(text: str) -> Measure | None:
     if _WHOLE_RUN.search(words):
         return _measure("runs/s", time_scale(text) or 1, is_time=True)
     measure = next((m for name, m in _NAMED_RATES.items() if re.search(name, words)), None)
-    if measure is RATE and (flops := re.search(r"\b([tgp])flop", words)):
-        measure = RATE._replace(unit="FLOP/s", scale=parse_count(f"1{flops[1]}", text))
-    elif measure is RATE and (noun := re.search(r"\b(tokens?|samples?|images?)\b", words)):
-        measure = RATE._replace(unit=_unit_of(noun[1]))
+    if measure is RATE:
+        if other := other_rate(text):
+            return other
+        if noun := re.search(r"\b(tokens?|samples?|images?)\b", words):
+            measure = RATE._replace(unit=_unit_of(noun[1]))
+        elif is_share(text) or is_duration(text):
+            return None
     return measure and measure._replace(scale=measure.scale * multiplier(text), per=per_what(text))
 
 
@@ -213,7 +265,11 @@ def refine(measure: Measure, unit: str) -> Measure | None:
         return measure._replace(scale=seconds / measure.covers)
     if not measure.is_time and unit.lower() in MULTIPLIERS:
         return measure._replace(scale=MULTIPLIERS[unit.lower()])
-    stated = measure_of(unit) or (None if measure.is_time else stated_measure(unit + "/s"))
+    stated = measure_of(unit)
+    if stated is None and not measure.is_time:
+        # Beside a rate, `images` is images a second. A lone letter may be any of several things.
+        counted = _COUNTED.fullmatch(phrase(unit))
+        stated = other_rate(unit) or (stated_measure(unit + "/s") if counted else None)
     if stated is None or (measure.unit and stated.unit != measure.unit):
         return None
     return stated._replace(per=stated.per or measure.per) if stated.unit else stated

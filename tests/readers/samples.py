@@ -165,6 +165,101 @@ LIGHTNING = "All distributed processes registered. Starting with 4 processes\n" 
     for step, rate in [(1, 0.2), (10, 2), (60, 4), (90, 4)]
 )
 
+VERL = (
+    "(TaskRunner pid=7)  'data': {'max_prompt_length': 512,\n"
+    "(TaskRunner pid=7)           'train_batch_size': 1024},\n"
+    "(TaskRunner pid=7)  'reward_model': {'n_gpus_per_node': 2, 'nnodes': 0},\n"
+    "(TaskRunner pid=7)  'trainer': {'n_gpus_per_node': 8,\n"
+    "(TaskRunner pid=7)              'nnodes': 2},\n"
+    "(TaskRunner pid=7) step:0 - val-core/gsm8k/reward/mean@1:0.5\n"
+) + _lines(
+    "\x1b[36m(TaskRunner pid=7)\x1b[0m step:{step} - training/global_step:{step} - "
+    "timing_s/generate_sequences:28.0 - timing_s/gen:30.0 - timing_s/old_log_prob:8.0 - "
+    "timing_s/update_actor:25.0 - timing_s/step:{value} - timing_per_token_ms/gen:0.1",
+    zip(_STEPS, [90.0, 64.0, 63.5, 64.5, 64.0, 64.0], strict=True),
+)
+
+NANOCHAT = (
+    "2026-01-01 10:00:00,000 - nanochat.common - INFO - Distributed world size: 4\n"
+    "GPU: NVIDIA H100 80GB HBM3 | Peak FLOPS (BF16): 9.89e+14\n"
+    "Number of parameters: 560,988,160\n"
+    "Tokens / micro-batch / rank: 16 x 2048 = 32,768\n"
+    "Total batch size 524,288 => gradient accumulation steps: 4\n"
+    "Step 00000 | Validation bpb: 3.3\n"
+    + _lines(
+        "step {step:05d}/21400 (0.01%) | loss: 9.0 | lrm: 1.00 | dt: {value[0]:.2f}ms | "
+        "tok/sec: {value[1]:,} | mfu: 46.00 | total time: 0.00m",
+        enumerate([(20000, 6553), *[(1000, 131072)] * 4]),  # tok/sec of one micro-batch in four
+    )
+    + "Peak memory usage: 40960.00MiB\n"
+)
+
+OLMO = (
+    "TrainConfig(model=ModelConfig(max_sequence_length=2048), global_train_batch_size=256, "
+    "device_train_batch_size=16, device_train_microbatch_size=4)\n"
+    "Total number of parameters: 1,176,764,416\n"
+) + "".join(
+    f"2024-01-01 10:00:{4 * step:02}.125\tnode:0\tolmo.train:967\tINFO\t[step={step}/90,epoch=0]\n"
+    f"    throughput/total_tokens={524288 * step:,}\n"
+    "    throughput/device/tokens_per_second=8,192\n"
+    "    throughput/device/batches_per_second=0.2500\n"
+    "    System/Peak GPU Memory (MB)=42,000\n"
+    for step in _STEPS
+)
+
+OLMO_CORE = (
+    "NumpyDataLoaderConfig(global_batch_size=262144), sequence_length=4096, "
+    "rank_microbatch_size=8192\n"
+    "Built 3D device mesh with shape (dp_replicate=2, dp_shard=4, tp=2)\n"
+    "Building transformer with 1,279,395,840 total params, 1,073,874,944 non-embedding params\n"
+) + _lines(
+    "INFO\t[step={step}/9000,epoch=1,eta=3h]\n"
+    "    gpu_memory/GPU reserved mem (GiB)=50.00\n"
+    "    throughput/device/MFU=41.00\n"
+    "    throughput/device/MFU (actual avg)=20.00\n"
+    "    throughput/device/TPS=8,192\n"
+    "    throughput/device/TPS (actual avg)=4,000\n"
+    "    throughput/device/data loading (s)=0.0300\n"
+    "    throughput/total tokens={value:.3f}B",
+    [(step, step * 262144 / 1e9) for step in range(5000, 5060, 10)],
+)
+
+
+def json_lines(records):
+    """A line of JSON for each record."""
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+MMCV_JSON = json_lines(
+    [
+        {
+            "env_info": "CUDA available: True\nGPU 0,1,2,3: NVIDIA A100-SXM4-40GB\n",
+            "config": "data = dict(\n    samples_per_gpu=2)\n"
+            "optimizer_config = dict(cumulative_iters=2)\ngpu_ids = range(0, 8)\n",
+        },
+        *(
+            {"mode": mode, "epoch": 1, "iter": 50 * step, "lr": 0.02, "memory": 4096}
+            | {"data_time": 0.01, "time": time}
+            for mode, time, steps in (("train", 0.25, _STEPS), ("val", 0.05, range(9)))
+            for step in steps
+        ),
+    ]
+)
+
+
+def swift_entry(step, elapsed, **more):
+    """One entry of ms-swift's log, `elapsed` seconds after the start."""
+    return (more or {"loss": 1.0}) | {
+        "global_step/max_steps": f"{step}/900",
+        "elapsed_time": f"{elapsed // 60}m {elapsed % 60}s" if elapsed >= 60 else f"{elapsed}s",
+        "train_speed(iter/s)": round(step / elapsed, 6),
+    }
+
+
+SWIFT = "[INFO:swift] rank: 0, local_rank: 0, world_size: 16, local_world_size: 8\n" + "".join(
+    f"{swift_entry(step, 40 + 5 * step)}\n" for step in (1, 20, 40, 60, 80)
+)
+
 # Each log, and what its one run must hold.
 TRAINING = {
     "Megatron-LM": (
@@ -204,6 +299,29 @@ TRAINING = {
         {"devices": 8, "throughput": 1024, "batch_per_device": 64, "data_time": 0.01},
     ),
     "Lightning": (LIGHTNING, {"devices": 4, "step_time": 0.25}),
+    "verl": (
+        VERL,
+        {"devices": 16, "nodes": 2, "step_time": 64, "throughput": 16, "unit": "prompts/s"},
+    ),
+    "nanochat": (
+        NANOCHAT,
+        {"devices": 4, "step_time": 1, "throughput": 524288, "unit": "tokens/s", "mfu": 0.46}
+        | {"global_batch": 256, "accumulation": 4, "params": 560988160, "memory": 40 * 2**30},
+    ),
+    "OLMo": (
+        OLMO,
+        {"devices": 16, "throughput": 131072, "step_time": 4, "accumulation": 4, "memory": 42e9},
+    ),
+    "OLMo, core": (
+        OLMO_CORE,
+        {"devices": 16, "throughput": 131072, "step_time": 2, "tensor_parallel": 2, "mfu": 0.41}
+        | {"batch_per_device": 2, "accumulation": 4, "data_time": 0.03, "params": 1279395840},
+    ),
+    "MMEngine JSON": (
+        MMCV_JSON,
+        {"devices": 8, "step_time": 0.5, "global_batch": 32, "data_time": 0.02, "memory": 2**32},
+    ),
+    "ms-swift": (SWIFT, {"devices": 16, "step_time": 5}),
 }
 
 SIZES = (1024, 2**20, 2**30)

@@ -43,7 +43,7 @@ def test_each_format_gives_its_figures(name, form, write):
     result = read(write(FORMS[form](text)))
     (run,) = result.runs.to_dict("records")
     assert {key: run[key] for key in expected} == approx(expected)
-    assert result.files[0]["format"] == name.removesuffix(" JSON")
+    assert result.files[0]["format"] == name.removesuffix(" JSON").removesuffix(", core")
     assert read(result.runs).runs["devices"][0] == expected["devices"]
 
 

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from jaxscale.readers.logs.log import Log, Pace, Series
-from jaxscale.readers.logs.steady import STALL_FACTOR
+from jaxscale.readers.logs.log import Fact, Log, Pace, Run, Series
+from jaxscale.readers.logs.steady import STALL_FACTOR, steady
 from jaxscale.readers.measures import SECONDS
 
 DURATION = r"(?:\d{1,4} days?, )?\d{1,5}+(?::\d\d){1,2}+(?:\.\d{1,6}+)?"
@@ -26,6 +26,12 @@ def to_seconds(duration: str) -> float:
     days, _, clock = duration.rpartition(", ")
     parts = enumerate(reversed(clock.split(":")))
     return sum(float(part) * 60**place for place, part in parts) + _DAY * int(days[:-4] or 0)
+
+
+def steady_time(seconds: Series, warm_up: int = 1) -> Fact:
+    """The steady step time, as a fact beside a rate that was worked out from the same figures."""
+    found = steady(Run(seconds, SECONDS, warm_up=warm_up))
+    return Fact(found.value, found.first_line or None) if found else Fact()
 
 
 def _pooled(seconds: Series, steps: np.ndarray, least: float) -> tuple[Series, float]:
@@ -66,6 +72,25 @@ def by_clock(name: str, clock: Series, tick: float, log: Log | None = None) -> P
     pace, span = _pooled(seconds.where(keep), steps[keep], _TICKS * tick)
     error = tick * max(1 / max(span, tick), starts / seconds.values[keep].sum())
     return Pace(name, pace, SECONDS, error)
+
+
+def by_elapsed(name: str, clock: Series) -> tuple[Pace, list[str]]:
+    """The pace of a clock in whole seconds, and a warning if it ran too briefly for that."""
+    # An evaluation's line repeats the step at a later time: the next stretch counts from there.
+    pauses = np.where(clock.is_new_step, 0, np.diff(clock.values, prepend=0))
+    pace = by_clock(name, clock._replace(values=clock.values - np.cumsum(pauses)), 1.0)
+    warning = (
+        f"its clock counts whole seconds, so the step time is within {pace.error:.0%}. "
+        "A longer log is safer."
+    )
+    return pace, [warning] if pace.error > 0.03 else []
+
+
+def by_mean_rate(name: str, rates: Series) -> Pace:
+    """The pace behind the count of steps over the time since the start, given to six places."""
+    rates = rates.positive()
+    clock = rates._replace(values=rates.steps / rates.values)
+    return by_clock(name, clock, float(np.nanmax(5e-7 * clock.values / rates.values, initial=0.01)))
 
 
 def time_stamps(log: Log, figures: Series) -> Series:

@@ -8,14 +8,17 @@ from jaxscale.core.units import listing
 from jaxscale.readers import measures
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered
 from jaxscale.readers.logs.log import Run, Series
-from jaxscale.readers.logs.tags import stated_facts
+from jaxscale.readers.logs.tags import LOGGED_TIMERS, stated_facts, stated_timers
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.headers import role_of
 
 _FACTS = (
     "devices", "nodes", "batch_per_device", "accumulation", "global_batch", "sequence_length",
-    "model_parallel", "params", "sync_time", "data_time", "mfu",
+    "model_parallel", "params", "mfu",
 )  # fmt: skip
+_OTHERS = (*_FACTS, *LOGGED_TIMERS)
+_LABEL = re.compile(r"[^\s:=]+(?= ?[:=] *\Z)")  # before a figure, as in `TFLOP/s: 150`
+_SUFFIX = re.compile(r" ?([^\s,|:=]++)(?![:=])")
 _EXAMPLE = r"--pattern 'speed: (?P<samples_per_second>[\d.]+)'"
 
 
@@ -31,15 +34,15 @@ def compile_pattern(pattern: str) -> tuple[re.Pattern[str], str]:
     unknown = [
         group
         for group in compiled.groupindex
-        if group not in (*paces, "step", "unit") and role_of(group) not in _FACTS
+        if group not in (*paces, "step", "unit") and role_of(group) not in _OTHERS
     ]
     if not paces or unknown:
         problem = f"the group {unknown[0]} means nothing" if unknown else "no group holds the pace"
         raise InputError(
             f"--pattern: {problem}. Name one group for what it holds: throughput, "
             "throughput_per_device, samples_per_second, tokens_per_second, steps_per_second, "
-            f"step_time or step_time_ms. Others may be step, unit, {listing(_FACTS)}. "
-            f"For example: {_EXAMPLE}"
+            "tflops_per_device, step_time or step_time_ms. Others may be step, unit, "
+            f"{listing(_OTHERS)}. For example: {_EXAMPLE}"
         )
     pace, *others = sorted(paces, key=lambda group: _measure(group).column == "step_time")
     if others and not (len(others) == 1 and _is_step_time(others[0]) and not _is_step_time(pace)):
@@ -86,7 +89,30 @@ def _run(name: str, pace: str, found: list[tuple[int, dict[str, str]]]) -> Run:
             f"{name}: --pattern found the units {listing(sorted(units))}, which do not suit "
             f"{pace}. Match only one kind of line."
         )
-    return Run(tags[pace], measure, facts)
+    if measure.unit == measures.FLOPS and not any(map(measures.says_whose, (pace, *units))):
+        raise InputError(
+            f"{name}: --pattern's group {pace} is in FLOP/s, which may be one device's or the "
+            "job's. Name it tflops_per_device, as frameworks log them, or total_throughput_tflops."
+        )
+    return Run(tags[pace], measure, facts, timers=stated_timers(tags))
+
+
+def _check_unit(place: str, pace: str, match: re.Match[str]) -> None:
+    """Refuse a group with no unit whose figure the log itself calls FLOPs, bytes or a time."""
+    text, (start, end) = match.string, match.span(pace)
+    label, suffix = _LABEL.search(text, max(start - 40, 0), start), _SUFFIX.match(text, end)
+    for word in (label[0] if label else "", suffix[1] if suffix else ""):
+        stated = measures.measure_of(word) or measures.other_rate(word)
+        if stated:
+            is_wrong = stated.is_time or stated.unit in (measures.FLOPS, measures.BYTES)
+        else:
+            is_wrong = measures.is_duration(word) or measures.is_share(word)
+        if is_wrong:
+            raise InputError(
+                f"{place}: --pattern's group {pace} would count samples, but the log has {word!r} "
+                "beside its figure. Name the group for what it holds, such as step_time, "
+                "step_time_ms, tflops_per_device or samples_per_second."
+            )
 
 
 def read_with_pattern(name: str, blocks: Iterable[bytes], pattern: str) -> list[Run]:
@@ -95,6 +121,7 @@ def read_with_pattern(name: str, blocks: Iterable[bytes], pattern: str) -> list[
     counter = next((group for group in compiled.groupindex if role_of(group) == "devices"), "")
     sample = EvenSample(2**16)
     count = ""
+    is_bare = _measure(pace)._replace(per="") == measures.RATE and "unit" not in compiled.groupindex
     for first, block in numbered(blocks):
         text, line, counted = clean(block), first, 0
         for match in compiled.finditer(text):
@@ -102,6 +129,9 @@ def read_with_pattern(name: str, blocks: Iterable[bytes], pattern: str) -> list[
             if sample.wants_next() or not match[pace]:
                 line, counted = line + text.count("\n", counted, match.start()), match.start()
                 sample.items.append((count, line, match.groupdict("")))
+                if is_bare and match[pace]:
+                    _check_unit(f"{name}, line {line}", pace, match)
+                    is_bare = False
     first_count = next((count for count, _, _ in sample.items if count), "")
     runs: dict[str, list[tuple[int, dict[str, str]]]] = {}
     for count, line, groups in sample.items:

@@ -40,11 +40,15 @@ class Bar(NamedTuple):
             rates.max() > 1.05 * rates.min() or self.pace.steps.max() < 10
         )
         is_unchecked = not clock.series.size or clock.error > 0.03
+        # A bar that resumes opens at the step of its checkpoint.
+        first = 1 + (self.clock.steps[0] if self.clock.size and not self.clock.values[0] else 0)
+        is_start_up = self.clock.steps.max(initial=0) == first != self.total
         return Run(
             self.pace,
             SECONDS,
             facts,
             warm_up=0,
+            first_step=int(first) + 1 if is_start_up else 0,
             warnings=[_UNSETTLED] if is_unsettled and is_unchecked else [],
             others=others,
             pace_name="the bar's rate",

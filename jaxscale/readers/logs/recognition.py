@@ -45,7 +45,7 @@ def _failed(run: Run, log: Log, line: int) -> Run:
 
 def _got_going(run: Run, least: int) -> bool:
     """Whether a run has `least` steady figures, or a summary of the whole run."""
-    if not run.warm_up:
+    if not (run.warm_up or run.first_step):
         return run.is_timed
     figure = steady(run)
     return figure is not None and figure.figures >= least

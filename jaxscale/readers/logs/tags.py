@@ -12,7 +12,9 @@ from jaxscale.core.units import byte_scale, listing
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
 from jaxscale.readers.logs import totals
-from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, Facts, Pace, Run
+from jaxscale.readers.logs.clock import by_mean_rate
+from jaxscale.readers.logs.formats import mmengine, verl
+from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, Facts, Pace, Run, Series
 from jaxscale.readers.logs.totals import WALL_CLOCK, Tags
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import choose_one, flag
@@ -28,7 +30,10 @@ _KNOWN = {
     "wps": measures.TOKENS_PER_DEVICE,
     "time_metrics/end_to_end(s)": measures.SECONDS,
 }
-_FACT_ROLES = ("devices", "nodes", "global_batch", "sequence_length", "data_time", "sync_time")
+_FACT_ROLES = ("devices", "nodes", "global_batch", "sequence_length")
+LOGGED_TIMERS = ("data_time", "sync_time", "compute_time")
+_MEAN_RATE = "train_speed(iter/s)"  # ms-swift's
+_NOT_OF_STEPS = ("runs/s", "epochs/s", measures.FLOPS, measures.BYTES)
 # These count only if they never change: `layers` may as well be a norm that is logged.
 _SETTINGS = (
     *DEGREES,
@@ -41,20 +46,28 @@ _SETTINGS = (
 _HALF = 1.8  # a rate this far below a total's is of a part of the job
 
 
+def _by_context(tag: str, tags: Tags) -> Measure | None:
+    """What a bare name means beside Megatron-LM's other tags, or MMEngine's."""
+    if tag == "throughput" and any("iteration-time" in other for other in tags):
+        return METRIC_ROLES["tflops_per_device"]
+    is_timer = tag == "time" and tags.keys() >= {tag, "data_time"}
+    return measures.SECONDS if is_timer and mmengine.are_durations(tags[tag]) else None
+
+
 def _measure(tag: str, tags: Tags) -> Measure | None:
     if tag in _KNOWN and (len(tag) > 3 or any("loss_metrics/" in other for other in tags)):
         return _KNOWN[tag]
-    # Megatron-LM repeats each tag against samples, and its `throughput` is in TFLOP/s.
-    if " vs " in tag or (tag == "throughput" and any("iteration-time" in other for other in tags)):
+    if " vs " in tag or _by_context(tag, tags):  # Megatron-LM repeats each tag against samples
         return None
     measure = measures.measure_of(tag) if role_of(tag) == "metric" else None
-    return measure if measure and measure.unit not in ("runs/s", "epochs/s", "FLOP/s") else None
+    return measure if measure and measure.unit not in _NOT_OF_STEPS else None
 
 
 def _rank(tag: str, measure: Measure) -> tuple[bool, ...]:
     """Lower is better: a stated unit, the whole job, samples, and the latest and not a mean."""
     mean = re.search(r"\b(?:avg|average|mean|running|overall)\b", measures.phrase(tag))
-    plain = measure.unit is None and measure.column == "throughput"
+    is_known = measure.unit in ("samples/s", "tokens/s", "items/s")
+    plain = not is_known and measure.column == "throughput"
     counts = measure.unit != "samples/s", measure.unit == "items/s"
     return plain, measure.inverse, bool(measure.per), *counts, bool(mean)
 
@@ -82,7 +95,8 @@ def _chosen(name: str, tags: Tags, choice: str, clocked: dict[str, Pace]) -> Pac
         )
     if tag in clocked:
         return clocked[tag]
-    return Pace(tag, tags[tag], (None if role else _KNOWN.get(tag)) or chosen_measure(tag, role))
+    known = None if role else _KNOWN.get(tag) or _by_context(tag, tags)
+    return Pace(tag, tags[tag], known or chosen_measure(name, tag, role))
 
 
 def _peak_memory(tags: Tags) -> Facts:
@@ -110,11 +124,46 @@ def stated_facts(tags: Tags, roles: Sequence[str] = _FACT_ROLES) -> Facts:
         if role == "mfu" and (mfu := series.where(series.values > 0).median()):
             facts[role] = mfu * (0.01 if "%" in tag or mfu.value > 1 else 1)
         elif role in roles or (role in _SETTINGS and len(set(series.values)) == 1):
-            scale = measures.time_scale(last) if role.endswith("_time") else None
-            facts[role] = series.median() * (scale or 1)
+            facts[role] = series.median()
         elif role == "batch" and any("iteration-time" in other for other in tags):
             facts["global_batch"] = series.median()
     return facts
+
+
+def _megatron_timers(tags: Tags) -> dict[str, Series]:
+    """Its seconds a step on the slowest rank, which it writes beside `iteration-time`."""
+    timers, logged = {}, tags["iteration-time"].steps
+    for name, tag in (("data_time", "batch-generator-time"), ("sync_time", "all-grads-sync-time")):
+        if series := tags.get(tag):
+            gather = tags.get("params-all-gather-time") if name == "sync_time" else None
+            total = series.values + np.nan_to_num(totals.beside(gather, series))
+            # Some versions restart a timer at each write, yet divide by all steps since a log line.
+            first = np.unique(np.searchsorted(series.steps, logged, side="right"))
+            timers[name] = series._replace(values=total).where(first[first < series.size])
+    return timers
+
+
+def stated_timers(tags: Tags) -> dict[str, Series]:
+    """The seconds of each step that went to a part of it, as `Run.timers` has them."""
+    timers = _megatron_timers(tags) if "iteration-time" in tags else {}
+    for tag, series in tags.items():
+        last = tag.rpartition("/")[2]
+        if (role := role_of(last)) in LOGGED_TIMERS and not re.match(
+            "eval|val|test", squeezed(tag)
+        ):
+            timers[str(role)] = series.scaled(measures.time_scale(last) or 1)
+    # torchtitan's seconds are of one micro-batch, and its share is of the whole step.
+    share, step = tags.get("time_metrics/data_loading(%)"), tags.get("time_metrics/end_to_end(s)")
+    if share and step:
+        timers["data_time"] = share._replace(values=share.values * totals.beside(step, share) / 100)
+    elif waits := tags.get("time_metrics/data_loading(s)"):
+        timers["data_time"] = waits.scaled(
+            (stated_facts(tags).get("accumulation") or Fact(1)).value
+        )
+    elif waits := tags.get("throughput/device/data loading (s)"):  # OLMo-core
+        timers["data_time"] = waits
+    timers = {name: series.where(series.values >= 0) for name, series in timers.items()}
+    return {name: series for name, series in timers.items() if series.size}
 
 
 def _devices_by_rates(rates: dict[str, Measure], tags: Tags) -> Fact:
@@ -164,6 +213,8 @@ def run_from_tags(
     `counter` names what their steps are numbered by.
     """
     tags, may_count_calls = totals.by_optimiser_step(tags, counter)
+    if set(columns) <= verl.PACES and (run := verl.reinforcement_run(tags, {})).is_timed:
+        return run
     sums = totals.running_totals(tags)
     clocked = {}
     if clock := tags.get(WALL_CLOCK):
@@ -182,8 +233,12 @@ def run_from_tags(
         pace = by_totals[0]
     elif best := _best(name, rates, timed) or _best(name, steps, timed):
         pace = Pace(best, tags[best], found[best])
+    elif measure := _by_context("time", tags):
+        pace = Pace("time", tags["time"], measure)
     else:
         return None
+    if pace.name.endswith(_MEAN_RATE) and (own := by_mean_rate(pace.name, pace.series)).series.size:
+        pace = own
     facts = stated_facts(tags) | _peak_memory(tags) | {"series": Fact(pace.name)}
     facts["devices"] = facts.get("devices") or _devices_by_rates(rates, timed)
     step_times = [Pace(tag, timed[tag], measure) for tag, measure in steps.items()]
@@ -195,6 +250,9 @@ def run_from_tags(
     gains = {unit: totals.gain_per_step(tags[tag]) for tag, unit in sums.items() if unit}
     _add_batch(facts, pace, {} if may_count_calls else gains)
     run = Run(pace.series, pace.measure, facts, int(pace.series.size > 1), pace_name=pace.name)
+    run.timers = stated_timers(tags)
+    if pace.name == "time" and _by_context("time", tags):
+        run.warnings.append(mmengine.OF_ONE_BATCH)
     checks = by_totals if may_count_calls else clocked.values()
     if not any(pace is other for other in clocked.values()):
         run.others = [_checking(pace, other) for other in checks if other.series.size]

@@ -73,6 +73,16 @@ def running_totals(tags: Tags) -> dict[str, str | None]:
     return found
 
 
+def beside(series: Series | None, other: Series) -> np.ndarray:
+    """The figure of `series` that was logged with each of `other`'s, or else NaN."""
+
+    def places(of: Series) -> list[tuple[float, int]]:
+        return list(zip(np.nan_to_num(of.steps).tolist(), of.lines.tolist(), strict=True))
+
+    found = dict(zip(places(series), series.values.tolist(), strict=True)) if series else {}
+    return np.array([found.get(place, np.nan) for place in places(other)])
+
+
 def gain_per_step(total: Series) -> Fact:
     """What a running total typically gains in a step."""
     steps = np.diff(total.steps)

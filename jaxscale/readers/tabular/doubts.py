@@ -8,10 +8,18 @@ from jaxscale.core.tables import Doubt, steps_shorten
 from jaxscale.core.units import format_duration, parse_count
 from jaxscale.readers import checks
 from jaxscale.readers.checks import RawRows
-from jaxscale.readers.measures import SECONDS, multiplier, per_what, phrase, time_scale
+from jaxscale.readers.measures import (
+    FLOPS,
+    SECONDS,
+    multiplier,
+    per_what,
+    phrase,
+    says_whose,
+    time_scale,
+)
 from jaxscale.readers.request import choose_one, flag
 from jaxscale.readers.tabular.headers import work_unit
-from jaxscale.readers.tabular.roles import NamedTable
+from jaxscale.readers.tabular.roles import NamedTable, whose_flops
 from jaxscale.readers.tabular.sheet import FRAME, squeezed
 
 _LONGEST_STEP = 120.0  # past this, bare figures are more likely milliseconds
@@ -128,6 +136,18 @@ def _proven_factor(rows: RawRows, table: NamedTable) -> np.ndarray | None:
     return None
 
 
+def _are_anyones_flops(rows: RawRows, table: NamedTable, index: int) -> bool:
+    """Whether a column is in FLOP/s, and neither its cells nor its growth say whose they are."""
+    devices, rate = rows["devices"], rows["throughput"]
+    if FLOPS not in set(rows.get("unit", ())) or devices.max() == 1:
+        return False
+    written = table.texts("unit") if "unit" in table.columns else table.sheet.figures(index)[1]
+    # With no prefix, it is the unit that `read --csv` writes beside the whole job's rate.
+    if written is not None and any(unit == FLOPS or says_whose(unit) for unit in set(written)):
+        return False
+    return not np.nanmax(rate[devices > devices.min()], initial=0) > 1.2 * rate[devices.argmin()]
+
+
 def settle_rate(rows: RawRows, table: NamedTable) -> list[Doubt]:
     """Make the whole job's a rate that does not say it is one device's, but is."""
     unmarked = [i for i, m in table.metrics.items() if not (m.per or m.is_time or m.inverse)]
@@ -151,6 +171,8 @@ def settle_rate(rows: RawRows, table: NamedTable) -> list[Doubt]:
     if flat and never_gains and (is_wide or per_what(table.sheet.caption) == "device"):
         rows["throughput"] = rows["throughput"] * devices
         return [Doubt("one_device", name, header, f"add {flag('--column', header)}")]
+    if _are_anyones_flops(rows, table, unmarked[0]):
+        raise whose_flops(name, header)
     # Hugging Face's Trainer has given its rate of tokens both ways, under one name.
     if flat or header.endswith("train_tokens_per_second"):
         remedy = flag("--column", f"throughput_per_device={header}")

@@ -67,8 +67,9 @@ def _pick_metrics(table: NamedTable, named: list[int]) -> dict[int, Measure]:
     found = {index: measure_of(sheet.headers[index]) or measures.RATE for index in named}
     steps = {index: m for index, m in found.items() if m.column == "step_time"}
     rates = {index: m for index, m in found.items() if index not in steps}
-    # The time of an epoch or a run, and FLOP/s, serve only where nothing better is given.
-    direct = {index: m for index, m in rates.items() if not m.inverse and m.unit != "FLOP/s"}
+    # The time of an epoch or a run, FLOPs and bytes serve only where nothing better is given.
+    indirect = (measures.FLOPS, measures.BYTES)
+    direct = {index: m for index, m in rates.items() if not m.inverse and m.unit not in indirect}
     epochs = {index: m for index, m in rates.items() if m.unit == "epochs/s"}
     batch = table.columns.keys() & {"batch", "batch_per_device", "global_batch"}
     rates = direct or ({} if steps and batch else epochs or ({} if steps else rates))

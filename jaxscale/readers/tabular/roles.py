@@ -27,7 +27,7 @@ METRIC_ROLES = {
     "step_time": measures.SECONDS,
     "epoch_time": Measure("throughput", "epochs/s", inverse=True),
     "run_time": Measure("throughput", "runs/s", inverse=True),
-    "tflops_per_device": Measure("throughput", "FLOP/s", 1e12, per="device"),
+    "tflops_per_device": Measure("throughput", measures.FLOPS, 1e12, per="device"),
 }
 BANDWIDTH_ROLES = ("bus_bandwidth", "algorithm_bandwidth")
 COUNTING_ROLES = ("devices", "replicas", "placement", "devices_per_node", "nodes")
@@ -88,12 +88,47 @@ def caption_measure(sheet: Sheet) -> Measure | None:
     return found.pop() if len(found) == 1 else None
 
 
-def chosen_measure(header: str, role: str, caption: Measure | None = None) -> Measure:
-    """What a column holds, given the role that `--column` named for it, if any."""
-    stated = measure_of(header)
+def whose_flops(name: str, header: str) -> InputError:
+    """The error for FLOP/s that are not said to be one device's or the whole job's."""
+    return choose_one(
+        f"{name}: {header} is in FLOP/s, which may be one device's, as frameworks log them, or the "
+        "whole job's.",
+        [f"throughput_per_device={header}", f"throughput={header}"],
+    )
+
+
+def _unsaid(name: str, header: str, what: str, is_time: bool = True) -> InputError:
+    kinds = {"step_time": "the time of one step", "run_time": "the time of the whole run"}
+    if not is_time:
+        kinds = {"throughput": "the whole job's rate", "steps_per_second": "steps a second"} | kinds
+    options = "".join(f"\n  {flag('--column', f'{r}={header}')}  for {k}" for r, k in kinds.items())
+    return InputError(f"{name}: does not say what is measured in {what}. Choose one:{options}")
+
+
+def chosen_measure(name: str, header: str, role: str, caption: Measure | None = None) -> Measure:
+    """What a column of the file `name` holds, given the role that `--column` named, if any."""
+    stated = measure_of(header) or measures.other_rate(header)
+    wanted = METRIC_ROLES[role or "throughput"]
+    if wanted.column == "throughput" and not wanted.unit:  # so only the header can give a unit
+        if stated is None and measures.is_share(header):
+            raise InputError(
+                f"{name}: {header} is a share, not a rate. Name a column of samples, tokens or "
+                "TFLOP/s, or one of step times."
+            )
+        is_time = stated.is_time and role if stated else measures.is_duration(header)
+        if is_time and (role or not (caption and caption.is_time)):
+            raise _unsaid(name, header, f"the column {header!r}, a time")
+        if stated and stated.unit == measures.FLOPS and not (role or measures.says_whose(header)):
+            raise whose_flops(name, header)
     if not role:
         return stated or caption or measures.RATE._replace(per=measures.per_what(header))
-    wanted = METRIC_ROLES[role]
+    if stated and stated.unit in (measures.FLOPS, measures.BYTES) and wanted.unit:
+        if stated.unit != wanted.unit:
+            raise InputError(
+                f"{name}: {header} is in {stated.unit}, so it cannot be {role}. Name another "
+                "column, or correct its header."
+            )
+        return stated._replace(per=wanted.per)
     if wanted.is_time:
         if stated and stated.is_time and stated.unit == wanted.unit:
             return stated
@@ -119,7 +154,8 @@ def _apply_choice(table: NamedTable, choice: str) -> None:
     elif not role and index in sheet.with_role("time"):
         raise no_metric(sheet, [index])
     else:
-        table.metrics[index] = chosen_measure(sheet.headers[index], role, caption_measure(sheet))
+        caption = caption_measure(sheet)
+        table.metrics[index] = chosen_measure(sheet.name, sheet.headers[index], role, caption)
         table.chosen.add("metric")
     if len({measure.column for measure in table.metrics.values()}) < len(table.metrics):
         raise InputError("--column: two columns were chosen for one figure. Choose one of them.")
@@ -220,11 +256,5 @@ def no_metric(sheet: Sheet, candidates: list[int]) -> InputError:
             "before its name.",
             (sheet.headers[index] for index in candidates),
         )
-    kinds = {"step_time": "the time of one step", "run_time": "the time of the whole run"}
-    if not timed:
-        kinds = {"throughput": "the whole job's rate", "steps_per_second": "steps a second"} | kinds
-    options = "".join(f"\n  {flag('--column', f'{r}={header}')}  for {k}" for r, k in kinds.items())
     what = f"the column {header!r}" if timed else "its cells"
-    return InputError(
-        f"{sheet.name}: does not say what is measured in {what}. Choose one:{options}"
-    )
+    return _unsaid(sheet.name, header, what, bool(timed))

@@ -139,8 +139,9 @@ def add_metric(
     for unit in distinct:
         chosen = np.full(len(sheet), True) if written is None else written == unit
         part = measures.refine(measure, unit)
+        is_free = any_unit and not (measures.is_share(unit) or measures.is_duration(unit))
         rows.refuse(
-            chosen & (part is None and not any_unit),
+            chosen & (part is None and not is_free),
             "the unit {unit!r} does not suit the column {header}. Write a plain number, with its "
             "unit in the header.",
             unit=unit[:40],

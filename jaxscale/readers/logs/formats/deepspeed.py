@@ -34,7 +34,11 @@ def _read(log: Log) -> Run:
     if devices.value > replicas.value:
         facts["model_parallel"] = devices / replicas
     facts |= log.peak_memory("allocated", rf"MaxMemAllocated=(?P<value>{NUMBER})GB", 2**30)
-    return Run(pace, SAMPLES, facts, pace_name="DeepSpeed's timer")
+    # ZeRO exchanges most of its bytes inside the other timers, and a pipeline outside them all.
+    is_plain = facts["sharding"].value == "none" and "model_parallel" not in facts
+    syncs = log.series(rf"_allreduce: (?P<value>{NUMBER}) \| step: ").scaled(1e-3)
+    timers = {"sync_time": syncs} if is_plain and syncs.positive().size else {}
+    return Run(pace, SAMPLES, facts, pace_name="DeepSpeed's timer", timers=timers)
 
 
 FORMAT = Format(
@@ -42,6 +46,7 @@ FORMAT = Format(
     ("SamplesPerSec=",),
     _read,
     r"DeepSpeed info: version",
+    context=("_allreduce: ",),
     framework="deepspeed",
     priority=-10,  # its timer sees only part of a step, so the framework around it goes first
 )

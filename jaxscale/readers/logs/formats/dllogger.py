@@ -76,7 +76,7 @@ def _read(log: Log) -> Run:
             run.facts = _facts(settings) | stated
             if run.measure == RATE and settings.word(*_RECOMMENDERS):
                 run.measure = SAMPLES
-            run.timers = {"data_time": waits[0]} if waits else {}
+            run.timers |= {"data_time": waits[0]} if waits else {}
             run.warm_up = int(tags is steps)
             return run
     return Run(Series.of([]), SAMPLES)

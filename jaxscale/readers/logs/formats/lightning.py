@@ -20,7 +20,8 @@ def _less_redrawn(log: Log, states: Series) -> Series:
     return states.where(states.is_new_step | ~log.follows(["Validation"], states.lines))
 
 
-def _read(log: Log) -> Run:
+def read(log: Log) -> Run:
+    """The run that a bar for each epoch shows."""
     bar = epoch_bar(log)
     bar = bar._replace(clock=_less_redrawn(log, bar.clock), pace=_less_redrawn(log, bar.pace))
     # A bar shows the mean since its epoch began, which starts slowly.
@@ -38,9 +39,9 @@ def _read(log: Log) -> Run:
 FORMAT = Format(
     "Lightning",
     tuple(f"Epoch {digit}" for digit in range(10)),
-    _read,
+    read,
     START,
     framework="lightning",
-    signs=("%|", "it [", " • "),
+    signs=("v_num", "registered. Starting", "GPU available: ", "ightning", "DataLoader 0", " • "),
     priority=-20,  # a progress bar is the last resort
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxscale.readers.logs.clock import DURATION, by_clock, to_seconds
+from jaxscale.readers.logs.clock import DURATION, by_elapsed, to_seconds
 from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.log import Fact, Format, Log, Run, Series
 from jaxscale.readers.measures import SECONDS
@@ -15,10 +15,8 @@ def _read(log: Log) -> Run:
         steps = float(clock.steps[0])
         facts = {"tokens_per_step": tokens.last() / steps}
         return Run(Series.single(clock.last() / steps), SECONDS, facts)
-    # An evaluation's line repeats the step at a later time: the next stretch counts from there.
-    pauses = np.where(clock.is_new_step, 0, np.diff(clock.values, prepend=0))
-    pace = by_clock("elapsed_time", clock._replace(values=clock.values - np.cumsum(pauses)), 1.0)
-    run = Run.by_clock(pace, {}, counter=clock)
+    pace, warnings = by_elapsed("elapsed_time", clock)
+    run = Run.by_clock(pace, {}, counter=clock, warnings=warnings)
     if tokens.size > 1:
         gained = Fact(float(np.ptp(tokens.values)), int(tokens.lines[0]), "total_tokens")
         run.facts["tokens_per_step"] = gained / float(np.ptp(tokens.steps))
@@ -26,11 +24,6 @@ def _read(log: Log) -> Run:
         run.warnings.append(
             "has no loss and no epoch, so it seems to time an evaluation or a prediction. "
             "Give the trainer_log.jsonl of a training run."
-        )
-    if pace.error > 0.03:
-        run.warnings.append(
-            f"its clock counts whole seconds, so the step time is within {pace.error:.0%}. "
-            "A longer log is safer."
         )
     return run
 
