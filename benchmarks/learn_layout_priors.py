@@ -77,9 +77,8 @@ class Source(NamedTuple):
 
 def outcomes_of(runs: pd.DataFrame) -> Outcomes:
     """What became of the runs of a table."""
-    return Outcomes(
-        runs.step_time.to_numpy(), runs.memory.to_numpy(), (runs.status == "oom").values
-    )
+    untimed, ran_out = np.full(len(runs), np.nan), (runs.status == "oom").to_numpy()
+    return Outcomes(runs.step_time.to_numpy(), runs.memory.to_numpy(), ran_out, untimed, untimed)
 
 
 def rows_of(runs: pd.DataFrame):

@@ -20,6 +20,7 @@ from jaxscale.core.model import Model
 from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import plural
+from jaxscale.diagnosis.paces import with_one_pace
 from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
 from jaxscale.fitting.choice import choose
 from jaxscale.fitting.rules import misfits
@@ -57,7 +58,7 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
         if collective is None:
             raise InputError("no runs and no all-reduce times were found. Check the input.")
         return FitResult(measurements, None, collective, facts.link)
-    measurements = description.applied_to(measurements)
+    measurements = with_one_pace(description.applied_to(measurements))
     shaped, training = _fit_shapes(measurements, description, collective), None
     series = measurements.runs[timed(measurements.runs if shaped is None else shaped.table)]
     scales = series["devices"].nunique() > 1 or (len(series) and collective is not None)

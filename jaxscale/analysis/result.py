@@ -15,7 +15,7 @@ from jaxscale.core.errors import InputError, warn
 from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate, Finding
 from jaxscale.core.results import ChartedResult
 from jaxscale.core.tables import Doubt, Measurements
-from jaxscale.diagnosis import findings, utilisation
+from jaxscale.diagnosis import findings, paces, utilisation
 from jaxscale.diagnosis.checks import SelfCheck, self_check
 from jaxscale.diagnosis.memory import impossible_memory, unexplained_peak
 from jaxscale.diagnosis.ranks import RankDiagnosis, diagnose_ranks
@@ -98,10 +98,13 @@ class FitResult(ChartedResult):
 
     @cached_property
     def diagnosis(self) -> RankDiagnosis | None:
-        """The split of the gap to ideal scaling, where per-rank times were recorded."""
-        if not len(self.measurements.ranks):
-            return None
-        return diagnose_ranks(self.measurements.runs, self.measurements.ranks)
+        """The split of the gap to ideal scaling, where parts of a step were timed."""
+        found = diagnose_ranks(self.measurements.runs, self.measurements.ranks)
+        return found if found.gaps else None
+
+    @cached_property
+    def _paces(self) -> dict[Finding, str]:
+        return dict(paces.findings(self.measurements))
 
     @cached_property
     def _benchmarked(self) -> Anchors | None:
@@ -132,13 +135,18 @@ class FitResult(ChartedResult):
         """What the data show, the largest cause first."""
         found = list(self.diagnosis.findings) if self.diagnosis else []
         if self.training and self.posterior and not self._decisive_doubt:
-            found = found or findings.causes(self.training, self.posterior, self.measurements.runs)
+            # Ranks tell the whole story. A log's timers tell a part, and the curve the rest.
+            if not found or not len(self.measurements.ranks):
+                by_curve = findings.causes(self.training, self.posterior, self.measurements.runs)
+                found = findings.joined(found, by_curve)
             found += findings.remarks(self.training)
             odd = anchors.disagreement(self.training.job, self.training.runs, self._benchmarked)
             found += [odd] if odd else []
         if self._utilisation:
             said = {"healthy", *(finding.code for finding in self._utilisation)}
             found = self._utilisation + [finding for finding in found if finding.code not in said]
+        if self._paces:
+            found = [*self._paces, *(finding for finding in found if finding.code != "healthy")]
         found += findings.transport(self.measurements.runs)
         if self.collective is not None:
             codes = {finding.code for finding in found}
@@ -159,7 +167,8 @@ class FitResult(ChartedResult):
     @property
     def warnings(self) -> tuple[str, ...]:
         """What deserves a look in the input or the fit."""
-        found = [*self.upgrades, *self.measurements.warnings]
+        said = {change.warning for change in paces.slowdowns(self.measurements)}
+        found = [*self.upgrades, *(one for one in self.measurements.warnings if one not in said)]
         if self.collective is not None:
             found += self.collective.warnings
         if self.transformer is not None:
@@ -261,6 +270,8 @@ class FitResult(ChartedResult):
             "converged": self._converged,
             "input_warnings": read.warnings,
             "doubts": read.doubts,
+            "changes": read.changes,
+            "set_aside": read.set_aside,
             "link": self.link,
             "runs": read.runs,
             "diagnosis": self.diagnosis and self.diagnosis.to_dict(),
@@ -274,16 +285,27 @@ class FitResult(ChartedResult):
 
     @property
     def _verdict(self) -> str:
-        codes = [finding.code for finding in self.findings]
         if self._decisive_doubt is not None:
             return f"These runs cannot tell yet. {doubts.sentence(self._decisive_doubt)}"
+        return " ".join([*list(self._paces.values())[:1], self._grade])
+
+    @property
+    def _grade(self) -> str:
+        codes = [finding.code for finding in self.findings if finding not in self._paces]
+        alarms = self.diagnosis.alarms if self.diagnosis else ()
         if self.transformer is not None and (self.training is None or self._utilisation):
-            return utilisation.verdict(self._standings, len(self.transformer.runs), codes)
+            is_sound = not (alarms or self._paces)
+            grade = utilisation.verdict(
+                self._standings, len(self.transformer.runs), codes, is_sound
+            )
+            return f"{words.timed_verdict(alarms[0])} {grade}" if alarms else grade
+        curve = None if self.training is None else self.training.curve
+        if self.diagnosis and (curve is None or len(curve.devices) < 2):
+            return words.timed_verdict(alarms[0] if alarms else self.diagnosis.gaps[0])
         if self.training is None and self.collective is not None:
             return words.allreduce_verdict(self.bandwidth) + headline(
                 self.findings, self.collective.sweeps, self.link
             )
-        curve = None if self.training is None else self.training.curve
         return words.scaling_verdict(curve, codes[0] if codes else None)
 
     def _inputs(self) -> list[str]:

@@ -11,7 +11,7 @@ from jaxscale.analysis.entry import fit
 from jaxscale.analysis.result import FitResult
 from jaxscale.core import storage
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import Doubt, Measurements
+from jaxscale.core.tables import Doubt, Measurements, PaceChange
 from jaxscale.diagnosis.checks import SelfCheck
 from jaxscale.fitting.allreduce.fit import CollectiveFit
 from jaxscale.fitting.choice import choose
@@ -42,6 +42,8 @@ def _result(document: Mapping[str, Any]) -> FitResult:
         warnings=tuple(document["input_warnings"]),
         doubts=tuple(Doubt(**one) for one in document.get("doubts", ())),
         other_collectives=pd.DataFrame(document.get("other_collectives")),
+        changes=tuple(PaceChange(**one) for one in document.get("changes", ())),
+        set_aside=pd.DataFrame(document.get("set_aside")),
     )
     training = None if document["model"] is None else packing.unpack(document)
     series = [read.runs] if training else []

@@ -1,8 +1,9 @@
 """A fit's verdict, in words."""
 
 from jaxscale.core.evidence import Bandwidth
-from jaxscale.core.units import format_bandwidth, format_number, plural
+from jaxscale.core.units import format_bandwidth, format_duration, format_number, plural
 from jaxscale.diagnosis.findings import HEALTHY
+from jaxscale.diagnosis.ranks_gap import Alarm, Gap
 from jaxscale.fitting.scaling import Runs
 
 GAINS = 1.12  # the least speedup that counts as one
@@ -16,6 +17,16 @@ _CAUSES = {
     "straggler": "It waits for a straggler.",
     "load_imbalance": "The work is divided unevenly.",
     "contention": "The devices slow each other down.",
+    "jitter": "Each step waits for whichever rank is slowest in it.",
+    "device_idle": "The devices wait for their hosts.",
+}
+_LOSSES = {
+    "communication": "communication",
+    "imbalance": "uneven batches",
+    "stragglers": "waiting for the slowest rank",
+    "data_loading": "waiting for data",
+    "contention": "devices slowing each other down",
+    "idle": "waiting for the host",
 }
 
 
@@ -26,6 +37,17 @@ def allreduce_verdict(bandwidth: Bandwidth) -> str:
         if one.value
     ]
     return f"All-reduce reaches {' and '.join(reached) or 'an unknown speed'}."
+
+
+def timed_verdict(found: Alarm | Gap) -> str:
+    """For runs at one device count whose parts were timed: the largest loss, if one stands out."""
+    gap = found.gap if isinstance(found, Alarm) else found
+    step = f"{format_duration(gap.step_time)} on {plural(gap.devices, 'device')}"
+    if not isinstance(found, Alarm):
+        return f"A step takes {step}." + " No timed part holds it up." * any(gap.causes.values())
+    share = gap.time(found.cause) / gap.step_time
+    amount = f"{share:.0%}" if share else "some"
+    return f"A step takes {step}, and {amount} of it goes to {_LOSSES[found.cause]}."
 
 
 def scaling_verdict(curve: Runs | None, first_finding: str | None) -> str:

@@ -10,6 +10,8 @@ from jaxscale.core.units import format_duration, format_number
 
 # What `bench` times beside the all-reduce.
 OTHER_COLLECTIVES = ("all_gather", "reduce_scatter", "all_to_all", "send_recv")
+# Other work on a host slows a rank in spells of up to this long.
+NOISY_SECONDS = 30.0
 
 
 def steps_shorten(step_time: np.ndarray, replicas: np.ndarray) -> bool:
@@ -60,6 +62,13 @@ class PaceChange(NamedTuple):
         line = f"line {self.line}" if self.line else "part way"
         return line if self.step is None else f"step {self.step}" + f" ({line})" * bool(self.line)
 
+    @property
+    def ratio(self) -> float:
+        """A step's time after the change, over that before it."""
+        if "step_time" in self.before:
+            return self.after["step_time"] / self.before["step_time"]
+        return self.before["throughput"] / self.after["throughput"]
+
     def pace(self, side: dict[str, float]) -> str:
         """One of its paces, in words."""
         if "step_time" in side:
@@ -70,7 +79,7 @@ class PaceChange(NamedTuple):
     def summary(self) -> str:
         """What happened, to follow "the pace"."""
         verb = "drifts from" if self.kind == "gradual" else "changes at"
-        paces = f"from {self.pace(self.before)} to {self.pace(self.after)}"
+        paces = f"from {self.pace(self.before).removesuffix(' a step')} to {self.pace(self.after)}"
         return f"{verb} {self.place}, {paces}" + ", and then recovers" * (self.kind == "passing")
 
     @property
@@ -104,3 +113,10 @@ class Measurements:
     other_collectives: pd.DataFrame = field(default_factory=pd.DataFrame)
     changes: tuple[PaceChange, ...] = ()
     set_aside: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def all_runs(self) -> pd.DataFrame:
+        """`runs`, and then those that were set aside."""
+        if self.set_aside.empty:
+            return self.runs
+        return pd.concat([self.runs, self.set_aside], ignore_index=True)

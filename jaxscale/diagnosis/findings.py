@@ -9,6 +9,7 @@ from jaxscale.core.evidence import Finding
 from jaxscale.core.units import DTYPE_BYTES, format_bandwidth, format_number, listing, plural
 from jaxscale.diagnosis import knee, remedies
 from jaxscale.diagnosis.impossible import impossible_figures
+from jaxscale.diagnosis.ranks_gap import ALARM
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
@@ -29,17 +30,6 @@ def _per_device(fit: TrainingFit) -> np.ndarray:
 def _inside(fit: TrainingFit) -> int:
     """The index of the curve's largest run before it leaves one node; 0 if it starts beyond."""
     return max(int(np.cumprod(fit.curve.nodes == 1).sum()) - 1, 0)
-
-
-def _logged_loading(fit: TrainingFit) -> Iterator[Cause]:
-    share = fit.curve.data_time[-1] / fit.curve.step_time[-1]
-    if share > 0.1:
-        message = (
-            f"The log shows {share:.0%} of each step waiting for data on "
-            f"{plural(fit.curve.devices[-1], 'device')}. Add loader workers, prefetch, or move the "
-            "data to a local disk."
-        )
-        yield share, "data_loading", message
 
 
 def _fixed_cost(fit: TrainingFit) -> np.ndarray:
@@ -83,7 +73,7 @@ def _loss(fit: TrainingFit, first: int, last: int) -> float:
 
 def _inside_a_node(fit: TrainingFit) -> Iterator[Cause]:
     curve, last = fit.curve, _inside(fit)
-    if last == 0 or any(_logged_loading(fit)):
+    if last == 0 or curve.data_time[-1] > ALARM * curve.step_time[-1]:
         return
     rate, devices = curve.throughput, curve.devices
     loss = 1 - _per_device(fit)[last] / _per_device(fit)[0]
@@ -213,8 +203,8 @@ def _boundary(fit: TrainingFit) -> Iterator[Finding]:
 def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[Finding]:
     """Why the job falls short of linear, the largest cause first; or that it is healthy."""
     kept = _per_device(fit)[-1] / _per_device(fit)[0]
-    found, bend = list(_logged_loading(fit)), knee.find_knee(fit)
-    if bend is not None:
+    found: list[Cause] = []
+    if (bend := knee.find_knee(fit)) is not None:
         message = knee.in_words(bend, fit.curve) + remedies.in_words(posterior)
         found.append((bend.share, "knee", message))
     if kept < HEALTHY:
@@ -238,6 +228,13 @@ def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[
         "No one cause stands out. Record step times with `jaxscale.Recorder` to split the loss."
     )
     return [Finding("cause_unclear", f"{evidence} {advice}")]
+
+
+def joined(timed: list[Finding], by_curve: list[Finding]) -> list[Finding]:
+    """What timers show, and then what only the curve does. An impossible figure still leads."""
+    said = {"healthy", "cause_unclear", *(finding.code for finding in timed)} if timed else set()
+    found = timed + [finding for finding in by_curve if finding.code not in said]
+    return sorted(found, key=lambda finding: finding.code != "impossible_figure")
 
 
 def remarks(fit: TrainingFit) -> list[Finding]:

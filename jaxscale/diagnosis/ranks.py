@@ -1,4 +1,4 @@
-"""Which condition of ideal scaling fails, from the time that each rank spent on what."""
+"""Which condition of ideal scaling fails, from each rank's times or from a log's timers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,21 +9,23 @@ import pandas as pd
 from jaxscale.core.evidence import Finding
 from jaxscale.core.results import Result
 from jaxscale.diagnosis import ranks_words as words
-from jaxscale.diagnosis.ranks_gap import Alarm, Gap, same_work, split_gap
+from jaxscale.diagnosis.ranks_gap import (
+    RANK_COLUMNS,
+    RUN_COLUMNS,
+    Alarm,
+    Gap,
+    as_floats,
+    same_work,
+    split_gap,
+)
+from jaxscale.fitting.scaling.job import USUAL_NODE
 
-RUN_COLUMNS = ["devices", "nodes", "batch_per_device", "accumulation", "gradient_bytes"]
-RANK_COLUMNS = [
-    *("rank", "devices", "samples", "step_time", "data_time", "compute_time", "sync_time"),
-    *("wait_time", "slow_time", "data_cost", "imbalance_cost", "slow_cost", "jitter_cost"),
-    *("data_gain", "imbalance_gain", "straggler_gain"),
-    *("lasting_jitter", "least_compute_time", "most_compute_time"),
-]
-_CODES = {"imbalance": "load_imbalance", "stragglers": "straggler"}
+_CODES = {"imbalance": "load_imbalance", "stragglers": "straggler", "idle": "device_idle"}
 
 
 @dataclass(frozen=True)
 class RankDiagnosis(Result):
-    """Each recorded run's gap to ideal scaling, the main run first, and the causes that stand out.
+    """Each timed run's gap to ideal scaling, the main run first, and the causes that stand out.
 
     The main run has the most devices, and among those the largest batch.
     """
@@ -37,33 +39,38 @@ class RankDiagnosis(Result):
         if self.alarms or not self.gaps:
             return [words.finding(alarm, self.gaps[0]) for alarm in self.alarms]
         main = self.gaps[0]
-        return [] if main.ideal_step_time is None or main.devices == 1 else [words.healthy(main)]
+        is_coarse = main.ideal_step_time is None or main.timed_by == "log"
+        return [] if is_coarse or main.devices == 1 else [words.healthy(main)]
 
     def _document(self) -> dict[str, Any]:
         return {"runs": [_describe(gap) for gap in self.gaps]}
 
 
-def diagnose_ranks(runs: pd.DataFrame, ranks: pd.DataFrame) -> RankDiagnosis:
-    """Split each recorded run's gap to ideal scaling among its causes.
-
-    Runs that have no rows in `ranks` are passed over. One run is enough. A run on fewer devices at
-    the same batch also shows whether compute itself slows down as devices are added.
-    """
-    if ranks.empty or "source" not in runs:
-        return RankDiagnosis()
-    runs, ranks = _as_floats(runs, RUN_COLUMNS), _as_floats(ranks, RANK_COLUMNS)
+def gaps_of(runs: pd.DataFrame, ranks: pd.DataFrame) -> list[Gap]:
+    """The gap of each of `runs`, the fewest devices first."""
+    runs, ranks = as_floats(runs, RUN_COLUMNS), as_floats(ranks, RANK_COLUMNS)
     by_source = dict(iter(ranks.groupby("source")))
-    recorded = runs[runs["source"].isin(by_source)].drop_duplicates("source")
     gaps: list[Gap] = []
-    for _, run in recorded.sort_values("devices", kind="stable").iterrows():
-        gaps.append(split_gap(run, by_source[run["source"]], smaller=gaps))
+    for _, run in runs.sort_values("devices", kind="stable").iterrows():
+        gaps.append(split_gap(run, by_source.get(run["source"]), smaller=gaps))
+    return gaps
+
+
+def diagnose_ranks(runs: pd.DataFrame, ranks: pd.DataFrame) -> RankDiagnosis:
+    """Split each run's gap to ideal scaling among its causes.
+
+    The runs are those with rows in `ranks`, or else the largest that has timers. One run is enough.
+    A run on fewer devices at the same batch also shows whether compute itself slows down as devices
+    are added.
+    """
+    runs = as_floats(runs, RUN_COLUMNS)
+    chosen = runs[runs["source"].isin(ranks.get("source", ()))].drop_duplicates("source")
+    if chosen.empty:
+        timed = runs.dropna(subset="step_time").dropna(subset=["data_time", "sync_time"], how="all")
+        chosen = timed.sort_values(["devices", "batch_per_device", "step_time"]).tail(1)
+    gaps = gaps_of(chosen, ranks)
     gaps.sort(key=lambda gap: (gap.devices, round(gap.batch or 0), gap.step_time), reverse=True)
     return RankDiagnosis(tuple(gaps), _alarms(gaps))
-
-
-def _as_floats(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """`source`, `host`, and all of `columns` as floats, NaN where unknown."""
-    return table.reindex(columns=["source", "host", *columns]).astype(dict.fromkeys(columns, float))
 
 
 def _alarms(gaps: Sequence[Gap]) -> tuple[Alarm, ...]:
@@ -77,6 +84,8 @@ def _alarms(gaps: Sequence[Gap]) -> tuple[Alarm, ...]:
         # Uneven samples are evidence even where compute was not timed.
         if gap.causes["imbalance"] is None and gap.uneven:
             found.setdefault("imbalance", Alarm("load_imbalance", "imbalance", gap))
+    if gaps and gaps[0].is_jittery:
+        found.setdefault("stragglers", Alarm("jitter", "stragglers", gaps[0]))
     return tuple(found.values())
 
 
@@ -87,18 +96,18 @@ def _code(cause: str, gap: Gap, gaps: Sequence[Gap]) -> str:
     if main.causes[cause] and gap.batch and main.batch and main.batch > 1.02 * gap.batch:
         return "batch_too_small"
     inside = [other.time(cause) for other in gaps if other.nodes == 1 and same_work(other, gap)]
-    across = (gap.nodes or 1) > 1 and max(inside, default=0) <= 0.6 * gap.time(cause)
+    nodes = gap.nodes or (1 if gap.timed_by == "recorder" else gap.devices / USUAL_NODE)
+    across = nodes > 1 and max(inside, default=0) <= 0.6 * gap.time(cause)
     return "inter_node_communication" if across else "intra_node_communication"
 
 
 def _describe(gap: Gap) -> dict[str, Any]:
-    ranks = gap.ranks.assign(
-        rank=gap.ranks["rank"].astype(int),
-        communication_time=(gap.ranks["sync_time"] - gap.ranks["wait_time"]).round(7),
-    )
+    ranks = gap.ranks.dropna(subset="rank").astype({"rank": int})
+    ranks = ranks.assign(communication_time=(ranks["sync_time"] - ranks["wait_time"]).round(7))
     times = ["data_time", "compute_time", "wait_time", "communication_time", "step_time"]
     return {
         "source": gap.source,
+        "timed_by": gap.timed_by,
         "devices": gap.devices,
         "nodes": gap.nodes,
         "batch_per_device": gap.batch,

@@ -1,15 +1,30 @@
-"""One recorded run's gap to ideal scaling, split among its causes."""
+"""One run's gap to ideal scaling, split among its causes."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
+
+from jaxscale.core.columns import TIMERS
+from jaxscale.core.tables import NOISY_SECONDS
+from jaxscale.fitting.scaling.job import USUAL_NODE
 
 CAUSES = ("communication", "imbalance", "stragglers", "data_loading", "contention")
 # A cause gets an alarm at this share of the step, or at half of it if the small ones add up.
 ALARM = 0.10
 MANY_RANKS = 4
+RUN_COLUMNS = [
+    *("devices", "nodes", "batch_per_device", "accumulation", "gradient_bytes", "step_time"),
+    *("steady_steps", *TIMERS),
+]
+RANK_COLUMNS = [
+    *("rank", "devices", "samples", "step_time", "data_time", "compute_time", "sync_time"),
+    *("wait_time", "slow_time", "data_cost", "imbalance_cost", "slow_cost", "jitter_cost"),
+    *("data_gain", "imbalance_gain", "straggler_gain"),
+    *("lasting_jitter", "least_compute_time", "most_compute_time"),
+]
 
 
 class Cause(NamedTuple):
@@ -24,7 +39,8 @@ class Gap(NamedTuple):
     """A run, its ranks, and its causes: None for one that the records cannot tell.
 
     `ideal_step_time` and the causes' times add up to `step_time`. `baseline` is the smaller run
-    that contention is measured against.
+    that contention is measured against. `run` has its `RUN_COLUMNS`. A log's timers make one rank
+    with no number.
     """
 
     source: str
@@ -37,6 +53,8 @@ class Gap(NamedTuple):
     ideal_step_time: float | None
     causes: dict[str, Cause | None]
     ranks: pd.DataFrame
+    run: pd.Series
+    timed_by: Literal["recorder", "trace", "log"]
     baseline: "Gap | None" = None
 
     @property
@@ -51,8 +69,26 @@ class Gap(NamedTuple):
 
     @property
     def lags(self) -> bool:
-        """Whether steadily slow ranks take enough of the step to be worth naming."""
-        return bool(self.ranks["slow_cost"].sum() >= ALARM / 2 * self.step_time)
+        """Whether steadily slow ranks cost more than jitter, and enough to be worth naming."""
+        least = max(ALARM / 2 * self.step_time, self.ranks["jitter_cost"].sum())
+        return bool(self.ranks["slow_cost"].sum() >= least)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the wait for a slow rank can be told from communication."""
+        return bool(self.ranks["wait_time"].notna().all())
+
+    @property
+    def lasting_jitter(self) -> float:
+        """The seconds that jitter takes in the calmest spell. A stored fit may lack the spells."""
+        return float((self.ranks["jitter_cost"] * self.ranks["lasting_jitter"].fillna(1)).sum())
+
+    @property
+    def is_jittery(self) -> bool:
+        """Whether jitter that no rank is to blame for is large, and more than one host's noise."""
+        is_long = self.run["steady_steps"] * self.step_time >= NOISY_SECONDS
+        is_large = self.lasting_jitter >= ALARM * self.step_time and not self.jitter_blame()
+        return is_large and (is_long or len(self.ranks) > USUAL_NODE)
 
     def time(self, name: str) -> float:
         """The seconds that a cause takes, or zero if the records cannot tell."""
@@ -71,13 +107,14 @@ class Gap(NamedTuple):
     def lasting_time(self, name: str) -> float:
         """The part of a cause's time that chance does not explain.
 
-        Noise on a host looks like jitter that no rank is to blame for, or like contention. So those
-        two count only as far as they show in every spell of the run. A stored fit that lacks the
-        spells' columns counts them whole.
+        A straggler is a rank that trails throughout the run, steadily or now and then. Noise on a
+        host also looks like contention, which therefore counts only as far as it shows in every
+        spell of the run.
         """
+        if name == "stragglers":
+            now_and_then = self.lasting_jitter if self.jitter_blame() else 0.0
+            return float(self.ranks["slow_cost"].sum()) + now_and_then
         passing = 0.0
-        if name == "stragglers" and not (self.lags or self.jitter_blame()):
-            passing = (self.ranks["jitter_cost"] * (1 - self.ranks["lasting_jitter"])).sum()
         if name == "contention" and self.baseline:
             ours, theirs = self.ranks, self.baseline.ranks
             quicker = (ours["compute_time"] - ours["least_compute_time"]).fillna(0).mean()
@@ -87,22 +124,22 @@ class Gap(NamedTuple):
 
     def large_causes(self) -> list[str]:
         """The causes that take enough of the step to act on, largest first."""
-        shares = {name: self.lasting_time(name) / self.step_time for name in CAUSES}
+        shares = {name: self.lasting_time(name) / self.step_time for name in self.causes}
         shares["contention"] /= 2  # two runs also differ in ways that neither shows alone
         small = sum(share for share in shares.values() if share < ALARM)
-        least = dict.fromkeys(CAUSES, ALARM / 2 if small >= 2 * ALARM else ALARM)
+        least = dict.fromkeys(shares, ALARM / 2 if small >= 2 * ALARM else ALARM)
         # Where several ranks agree on what is normal, a smaller steady lag is already telling.
         if len(self.ranks) >= MANY_RANKS and self.lags:
             least["stragglers"] = ALARM / 2
         if self.uneven:
             least["imbalance"] = ALARM / 2
-        large = [name for name in CAUSES if shares[name] >= least[name]]
+        large = [name for name in shares if shares[name] >= least[name]]
         return sorted(large, key=lambda name: -shares[name])
 
     def slow_rank(self) -> int | None:
-        """The rank that is slowest step after step, where that matters and outweighs jitter."""
-        steady, jitter = self.ranks["slow_cost"].sum(), self.ranks["jitter_cost"].sum()
-        if "stragglers" not in self.large_causes() or steady <= jitter:
+        """The rank that is slowest step after step, where that is most of what stragglers cost."""
+        is_steady = self.ranks["slow_cost"].sum() > self.lasting_time("stragglers") / 2
+        if self.timed_by == "log" or not is_steady or "stragglers" not in self.large_causes():
             return None
         return int(self.worst_rank(self.ranks["slow_time"])["rank"])
 
@@ -115,8 +152,31 @@ class Alarm(NamedTuple):
     gap: Gap
 
 
-def split_gap(run: pd.Series, ranks: pd.DataFrame, smaller: Sequence[Gap]) -> Gap:
-    """The gap of `run`. `smaller` holds runs with no more devices, the fewest first."""
+def as_floats(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """`source`, `host`, and all of `columns` as floats, NaN where unknown."""
+    return table.reindex(columns=["source", "host", *columns]).astype(dict.fromkeys(columns, float))
+
+
+def _as_one_rank(run: pd.Series) -> pd.DataFrame:
+    """A log's timers, as the ranks table would have them."""
+    data, sync, wait = run[["data_time", "sync_time", "straggler_time"]]
+    if run["devices"] == 1:
+        sync = wait = 0.0
+    # Ranks also wait for one whose loader is slow, and that is counted already.
+    late = np.maximum(wait - np.nan_to_num(data), 0)
+    rank = {"step_time": run["step_time"], "data_time": data, "sync_time": sync, "wait_time": wait}
+    rank |= {"data_cost": data, "data_gain": data, "jitter_cost": 0}
+    rank |= {"slow_cost": late, "straggler_gain": late}
+    return as_floats(pd.DataFrame([rank]), RANK_COLUMNS)
+
+
+def split_gap(run: pd.Series, ranks: pd.DataFrame | None, smaller: Sequence[Gap] = ()) -> Gap:
+    """The gap of `run`, by its ranks or else by its own timers.
+
+    `smaller` holds runs with no more devices, the fewest first.
+    """
+    is_traced, is_logged = not math.isnan(run["communication_time"]), ranks is None
+    ranks = _as_one_rank(run) if ranks is None else ranks
     step_time = float(ranks["step_time"].mean())
     total = ranks.sum(numeric_only=True, min_count=1)
 
@@ -138,17 +198,28 @@ def split_gap(run: pd.Series, ranks: pd.DataFrame, smaller: Sequence[Gap]) -> Ga
         ideal_step_time=None,
         causes=causes,
         ranks=ranks,
+        run=run,
+        timed_by="log" if is_logged else "trace" if is_traced else "recorder",
     )
-    if ranks["wait_time"].isna().any():
+    sync = ranks["sync_time"]
+    if sync.isna().any() or (gap.timed_by == "recorder" and not gap.is_split):
         return gap
 
-    exchange = max(float((ranks["sync_time"] - ranks["wait_time"]).mean()), 0.0)
+    # Of some ranks, the one that synchronises least has waited least.
+    exchange = max(float((sync - ranks["wait_time"]).mean() if gap.is_split else sync.min()), 0.0)
     causes["communication"] = cause(exchange, exchange)
-    causes["stragglers"] = cause(total["slow_cost"] + total["jitter_cost"], total["straggler_gain"])
-    if gap.batch is not None:
+    if gap.is_split:
+        late = total["slow_cost"] + total["jitter_cost"]
+        causes["stragglers"] = cause(late, total["straggler_gain"])
+    if gap.is_split and gap.batch is not None and not math.isnan(total["imbalance_cost"]):
         causes["imbalance"] = cause(total["imbalance_cost"], total["imbalance_gain"])
     ideal = max(step_time - sum(known.time for known in causes.values() if known), 0.0)
-    for other in smaller:
+    if not math.isnan(run["idle_time"]):
+        # One rank's idle time is another's wait, which is counted already.
+        idle = run["idle_time"] - np.nan_to_num(run["data_time"])
+        idle = max(float(np.fmin(idle, ideal - run["compute_time"])), 0.0)
+        causes["idle"], ideal = cause(idle, idle), ideal - idle
+    for other in smaller if gap.timed_by == "recorder" else ():
         if other.ideal_step_time and other.devices < gap.devices and same_work(other, gap):
             stretch = max(ideal - other.ideal_step_time, 0.0)
             causes["contention"] = cause(stretch, stretch)

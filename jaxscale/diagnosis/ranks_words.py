@@ -1,4 +1,6 @@
-"""Findings about recorded runs: the evidence, what it costs, and what to try."""
+"""Findings about timed runs: the evidence, what it costs, and what to try."""
+
+import math
 
 import pandas as pd
 
@@ -18,8 +20,8 @@ def healthy(gap: Gap) -> Finding:
     passing = [name for name, cause in known.items() if cause.share >= ALARM]
     if passing:
         verdict = (
-            f"The time lost to {' and '.join(passing)} is within what noise can cause. "
-            "Record a few hundred steps to be sure."
+            f"The time lost to {' and '.join(passing)} is within what noise can cause, and no rank "
+            "is slow throughout. Record a minute or more to be sure."
         )
     message = f"{_where(gap)}, the step is {useful:.0%} useful compute ({shares}). {verdict}"
     return Finding("healthy", message)
@@ -29,7 +31,9 @@ def finding(alarm: Alarm, main: Gap) -> Finding:
     """The finding for one alarm. `main` is the run with the most devices."""
     gap, cause = alarm.gap, alarm.gap.causes[alarm.cause]
     if alarm.cause == "communication":
-        evidence, remedy = _communication(alarm.code, main)
+        evidence, remedy = _communication(alarm.code, gap, main)
+    elif alarm.code == "jitter":
+        evidence, remedy = _JITTER
     else:
         evidence, remedy = _EXPLAIN[alarm.cause](gap)
     if cause is None:
@@ -47,6 +51,8 @@ def finding(alarm: Alarm, main: Gap) -> Finding:
 
 def note(gap: Gap) -> str | None:
     """What the records cannot tell, and how to record it."""
+    if gap.timed_by != "recorder":
+        return _note_on_timers(gap)
     if gap.ranks["sync_time"].isna().any():
         return (
             "Compute was not timed apart from synchronising, so communication cannot be told from "
@@ -64,8 +70,27 @@ def note(gap: Gap) -> str | None:
     return None
 
 
+def _note_on_timers(gap: Gap) -> str | None:
+    notes = []
+    if gap.causes["communication"] is None:
+        notes.append("The gradient sync was not timed: a profiler trace would show it.")
+    elif not gap.is_split:
+        more = "Every rank's trace" if gap.timed_by == "trace" else "A trace of every rank"
+        notes.append(f"Communication includes any wait for a slower rank. {more} would split it.")
+    if gap.ideal_step_time is not None and math.isnan(gap.run["idle_time"]):
+        loading = "" if gap.causes["data_loading"] else ", and so does data loading"
+        notes.append(f"Traffic inside the forward and backward passes counts as compute{loading}.")
+    hidden = gap.run["communication_time"] - gap.run["sync_time"]
+    if hidden > 0.005 * gap.step_time:
+        notes.append(
+            f"Compute hides {hidden / gap.run['communication_time']:.0%} of the "
+            f"{format_duration(gap.run['communication_time'])} that communication takes."
+        )
+    return " ".join(notes) or None
+
+
 def _where(gap: Gap) -> str:
-    batch = "" if gap.batch is None else f" at {format_number(gap.batch)} samples each"
+    batch = "" if gap.batch is None else f" at a batch of {format_number(gap.batch)} each"
     return f"On {plural(gap.devices, 'device')}{batch}"
 
 
@@ -78,7 +103,7 @@ def _typical_rank(gap: Gap) -> str:
     return "the other rank" if len(gap.ranks) == 2 else "the median rank"
 
 
-def _communication(code: str, main: Gap) -> tuple[str, str]:
+def _communication(code: str, gap: Gap, main: Gap) -> tuple[str, str]:
     if code == "batch_too_small":
         return (
             "there is too little compute for each gradient exchange",
@@ -86,12 +111,15 @@ def _communication(code: str, main: Gap) -> tuple[str, str]:
             f"{main.time('communication') / main.step_time:.0%}: use that batch, or accumulate "
             "gradients.",
         )
-    where = "between nodes" if code == "inter_node_communication" else "inside a node"
-    return (
-        f"the gradient exchange {where} holds up even the rank that arrives last",
+    remedy = (
         "Measure the link with `jaxscale bench`. If it is sound, raise the batch, accumulate "
-        "gradients or send them in bf16.",
+        "gradients or send them in bf16."
     )
+    what = "communication" if gap.timed_by == "trace" else "the gradient exchange"
+    if not gap.is_split:
+        return f"the step waits for {what}, or else for a slower rank", remedy
+    where = " between nodes" if code == "inter_node_communication" else " inside a node"
+    return f"{what}{where * bool(gap.nodes)} holds up even the rank that arrives last", remedy
 
 
 def _imbalance(gap: Gap) -> tuple[str, str]:
@@ -112,6 +140,11 @@ def _imbalance(gap: Gap) -> tuple[str, str]:
 
 def _stragglers(gap: Gap) -> tuple[str, str]:
     ranks = gap.ranks
+    if gap.timed_by == "log":
+        return (
+            "the timers differ between ranks, and the quickest waits for the slowest",
+            "Find the rank with a trace of each, or with Megatron's --timing-log-option all.",
+        )
     if gap.slow_rank() is not None:
         worst = gap.worst_rank(ranks["slow_time"])
         same = "for the same samples" if gap.batch else "(samples were not counted)"
@@ -127,14 +160,9 @@ def _stragglers(gap: Gap) -> tuple[str, str]:
         remedy = "Check its device's clocks and temperature and what shares it, or replace it."
         return evidence, remedy
     worst = gap.worst_rank(ranks["jitter_cost"])
-    if blame := gap.jitter_blame():
-        evidence = f"{_name(worst)} is slow now and then, and causes {blame:.0%} of the jitter"
-        return evidence, "Look for logging, garbage collection or another job on it."
-    return (
-        "no rank is always slow, but random jitter makes each step wait for its slowest",
-        "It grows with the ranks. Even out the samples' lengths, pin each rank to its own cores, "
-        "or accumulate gradients.",
-    )
+    blame = gap.jitter_blame()
+    evidence = f"{_name(worst)} is slow now and then, and causes {blame:.0%} of the jitter"
+    return evidence, "Look for logging, garbage collection or another job on it."
 
 
 def _data_loading(gap: Gap) -> tuple[str, str]:
@@ -160,7 +188,22 @@ def _contention(gap: Gap) -> tuple[str, str]:
     )
 
 
+def _idle(gap: Gap) -> tuple[str, str]:
+    suspects = "kernel launches, Python between them or `.item()`"
+    return (
+        "the device runs nothing while it waits for the host",
+        f"Look for {suspects}{'' if gap.causes['data_loading'] else ', or a slow loader'}. The "
+        "profiler adds to this time: check the step against one without it.",
+    )
+
+
+_JITTER = (
+    "no rank is always slow, but random jitter makes each step wait for its slowest",
+    "It grows with the ranks. Even out the samples' lengths, pin each rank to its own cores, or "
+    "accumulate gradients.",
+)
 _EXPLAIN = {
+    "idle": _idle,
     "imbalance": _imbalance,
     "stragglers": _stragglers,
     "data_loading": _data_loading,

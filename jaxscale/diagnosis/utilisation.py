@@ -105,8 +105,8 @@ def findings(rows: Rows, judged: tuple[Standing, ...]) -> list[Finding]:
     return found
 
 
-def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str]) -> str:
-    """Whether the runs are normal for their layouts."""
+def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str], is_sound: bool) -> str:
+    """Whether the runs are normal for their layouts. With a known fault, none is called so."""
     if "impossible_memory" in codes:
         return "These runs cannot be the job that is described: its state would not have fitted."
     if not standings:
@@ -123,7 +123,8 @@ def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str]) -> s
         grade = "Faster than usual"
     elif worst.usual_mfu < _POOR_MFU and "low_utilisation" not in codes:
         grade = "Normal for the layout, but the layout is a slow one"
+    opening = f"{grade}: {which}" if is_sound or "low_utilisation" in codes else which.capitalize()
     return (
-        f"{grade}: {which} reaches {worst.mfu:.0%} of the peak, where such a layout usually "
+        f"{opening} reaches {worst.mfu:.0%} of the peak, where such a layout usually "
         f"reaches {worst.usual_mfu:.0%} ({worst.usual_mfu_low:.0%} to {worst.usual_mfu_high:.0%})."
     )

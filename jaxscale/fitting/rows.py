@@ -21,6 +21,8 @@ from jaxscale.fitting.blanks import each
 MEMORY_KINDS = ("allocated", "reserved", "device")
 # Not a kind of peak, but what a run needs as a share of its device: above 1, it runs out.
 FULLNESS = len(MEMORY_KINDS)
+# As a row's kind, this asks the law of time for the step less its exposed gradient sync.
+WITHOUT_SYNC = FULLNESS + 1
 # The fields of a `Cluster` that follow from its accelerator, unless a table has them as columns.
 RATINGS = (
     "flops", "memory_bandwidth", "intra_node_bandwidth", "fast_domain", "fp8_speedup",

@@ -6,14 +6,15 @@ data, the compute for its extra samples, a steady slowness, and jitter. Arrays a
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 CAUSES = ("data", "imbalance", "slow", "jitter")
 MENDS = {"data": {"data"}, "imbalance": {"imbalance"}, "straggler": {"slow", "jitter"}}
-# A rank is steadily slow if it trails in this share of the steps or in every window, and by this
-# many standard errors.
-STEADY_SHARE = 0.8
+# A rank is steadily slow if it trails by this share of its mean lag in every window, and by this
+# many standard errors in all.
+STEADY_SHARE = 0.25
 STEADY_ERRORS = 3.0
 # What shows in each of this many windows of a run persists. Chance does that once in 32 runs.
 WINDOWS = 5
@@ -36,10 +37,10 @@ def lateness(data: np.ndarray, compute: np.ndarray, samples: np.ndarray) -> dict
     return dict(zip(CAUSES, (data, imbalance, slow, rest - rest.mean(axis=0)), strict=True))
 
 
-def _by_window(values: np.ndarray) -> np.ndarray:
-    """The mean over each window of steps, along a new first axis."""
+def _by_window(values: np.ndarray, average: Callable[..., np.ndarray] = np.mean) -> np.ndarray:
+    """The average over each window of steps, along a new first axis."""
     windows = np.array_split(values, min(WINDOWS, values.shape[-1]), axis=-1)
-    return np.array([window.mean(axis=-1) for window in windows])
+    return np.array([average(window, axis=-1) for window in windows])
 
 
 def _imbalance(compute: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -63,8 +64,12 @@ def _steady_slowness(compute: np.ndarray) -> np.ndarray:
     typical = compute[quicker].mean(axis=0) - means[quicker].mean() + means[quicker[-1]]
     behind = compute - typical
     offset = behind.mean(axis=1)
-    persists = ((behind > 0).mean(axis=1) >= STEADY_SHARE) | (_by_window(behind) > 0).all(axis=0)
-    steady = persists & (offset * math.sqrt(steps - 1) > STEADY_ERRORS * behind.std(axis=1))
+    windows = _by_window(behind)
+    least = np.maximum(windows, _by_window(behind, np.median)).min(axis=0)
+    # A host's noise comes in spells, so the windows may differ by more than the steps suggest.
+    by_steps = behind.var(axis=1) / max(steps - 1, 1)
+    error = np.sqrt(np.maximum(by_steps, windows.var(axis=0) / max(len(windows) - 1, 1)))
+    steady = (least > STEADY_SHARE * offset) & (offset > STEADY_ERRORS * error)
     # Rare long delays on top of a small steady one belong to jitter.
     offset = np.minimum(offset, 1.5 * np.median(behind, axis=1)).clip(0)
     return np.broadcast_to(np.where(steady, offset, 0.0)[:, None], compute.shape)

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.errors import InputError
-from jaxscale.core.tables import Measurements
+from jaxscale.core.tables import NOISY_SECONDS, Measurements, PaceChange
 from jaxscale.core.units import MAX_DEVICES, plural
+from jaxscale.readers.change_points import find_shift
 from jaxscale.readers.ranks import Rank, rank_table
 from jaxscale.readers.recorded_files import FORMAT, Header, group_runs, read_header, read_steps
 
@@ -21,6 +24,9 @@ FEW_STEPS = 10
 # A stall takes this many times the median step, and stalls are rarer than this share of steps.
 STALL_FACTOR = 3.0
 STALL_RARITY = 0.1
+# A pace that a run keeps for only seconds may be its host's noise. It counts if it holds for this
+# many steps, and if jitter is under this share of the change.
+NOISY_STEPS, NOISY_JITTER = 15, 0.25
 
 
 def claims(head: bytes) -> bool:
@@ -33,7 +39,7 @@ def read_recorded(paths: list[Path]) -> Measurements:
     """Read the files of any number of runs. A run that is too short is left out with a warning."""
     unique = {path.resolve(): path for path in map(Path, paths)}.values()
     groups = group_runs([read_header(path) for path in unique])
-    runs, ranks = [], []
+    runs, ranks, changes = [], [], []
     files: list[dict[str, object]] = []
     warnings: list[str] = []
     for source, headers in zip(_sources(groups), groups, strict=True):
@@ -51,7 +57,10 @@ def read_recorded(paths: list[Path]) -> Measurements:
                 "Record 30 steps or more."
             )
         members = [Rank(header.rank, header.host, header.devices) for header in headers]
-        table = rank_table(members, headers[0].world_size, steps[:, :, kept]).assign(source=source)
+        describe = partial(rank_table, members, headers[0].world_size)
+        kept, change = _at_one_pace(source, steps, kept, describe)
+        changes += [change] if change else []
+        table = describe(steps[:, :, kept]).assign(source=source)
         run = _run_row(source, headers, table, steps[0][:, kept].mean(axis=0))
         runs.append(run | {"stall_share": stall_share, "source": source})
         ranks.append(table)
@@ -63,6 +72,7 @@ def read_recorded(paths: list[Path]) -> Measurements:
         ranks=pd.concat(ranks, ignore_index=True),
         files=tuple(files),
         warnings=tuple(warnings),
+        changes=tuple(changes),
     )
 
 
@@ -111,6 +121,35 @@ def _steady(steps: np.ndarray) -> tuple[np.ndarray, float]:
     return warm & ~stalls, float(np.sum(times[stalls] - usual) / times[warm].sum())
 
 
+def _timers(ranks: pd.DataFrame) -> dict[str, float]:
+    """A mean step and its parts. The wait for data includes that for a rank which has it."""
+    mean = ranks.mean(numeric_only=True).rename({"wait_time": "straggler_time"})
+    if ranks["data_time"].notna().all():
+        mean["data_time"] = ranks["data_cost"].sum()
+    return dict(mean[["step_time", "data_time", "sync_time", "straggler_time"]].dropna())
+
+
+def _at_one_pace(
+    source: str, steps: np.ndarray, kept: np.ndarray, describe: Callable[[np.ndarray], pd.DataFrame]
+) -> tuple[np.ndarray, PaceChange | None]:
+    """The steps that give the run's pace, and any change of pace that outlasts a host's noise."""
+    index = np.flatnonzero(kept)
+    times = steps[0][:, index].mean(axis=0)
+    if not times.all() or (shift := find_shift(times)) is None:
+        return kept, None
+    phases = shift.before, shift.after, shift.taken
+    tables = [describe(steps[:, :, index[phase]]) for phase in phases]
+    if min(times[phase].sum() for phase in phases) < NOISY_SECONDS:
+        size = abs(tables[1]["step_time"].mean() - tables[0]["step_time"].mean())
+        jitter = max(np.sum(table.get("jitter_cost", 0)) for table in tables)
+        is_brief = min(len(times[phase]) for phase in phases) < NOISY_STEPS
+        if is_brief or shift.kind == "passing" or jitter > NOISY_JITTER * size:
+            return kept, None
+    before, after, taken = map(_timers, tables)
+    change = PaceChange(source, shift.kind, int(index[shift.start]), None, before, after, taken)
+    return np.isin(np.arange(len(kept)), index[shift.taken]), change
+
+
 def _run_row(
     source: str, headers: list[Header], ranks: pd.DataFrame, step_times: np.ndarray
 ) -> dict[str, Any]:
@@ -140,6 +179,7 @@ def _run_row(
         "straggler_time": mean["wait_time"],
         "data_time": mean["data_time"],
         "spread": step_times.std() / step_time,
+        "steady_steps": len(step_times),
         "emulated": any(header.emulated for header in headers),
     }
 

@@ -36,6 +36,10 @@ def stored_sheets(name: str, document: dict[str, Any]) -> Iterator[Sheet]:
     tables = {key: document[key] for key in _TABLES if document.get(key)}
     if isinstance(shaped := document.get("transformer"), dict) and shaped.get("table"):
         tables["runs"] = shaped["table"]  # with what the user said of the runs
+    if isinstance(aside := document.get("set_aside"), list) and isinstance(
+        tables.get("runs"), list
+    ):
+        tables["runs"] = tables["runs"] + aside
     if not tables and document.get("compute"):
         raise InputError(f"{name}: holds no collectives, only compute. Give it as --hardware.")
     if not tables:

@@ -38,6 +38,21 @@ def cells(document: Document) -> Cells:
     return ["", "A", "B", "change (90% interval)", "B is"], rows
 
 
+def why(document: Document) -> str:
+    """The cause and its evidence, or that the files cannot tell."""
+    return ": ".join(filter(None, (document["cause"], document["explanation"])))
+
+
+def part_cells(document: Document) -> Cells:
+    """Headers, and a row for each part of a step that both sides timed."""
+    rows = []
+    for part in document["parts"]:
+        a, b = part["a"], part["b"]
+        change = ("-" if b < a else "+") + format_duration(abs(b - a)) if abs(b - a) > 1e-6 else "0"
+        rows.append([part["name"].replace("_", " "), *map(format_duration, (a, b)), change])
+    return ["in a step", "A", "B", "change"], rows
+
+
 def key(document: Document) -> str:
     """How to read the table."""
     text = (

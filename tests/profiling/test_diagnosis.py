@@ -48,16 +48,19 @@ def test_one_quick_rank_does_not_make_the_others_stragglers(write_run):
 @pytest.mark.parametrize("seed", range(5))
 def test_jitter_names_no_rank(write_run, seed):
     codes, text, run = diagnose(write_run(ranks=16, noise=0.12, seed=seed))
-    assert codes == ["straggler"] and run["slow_rank"] is None and "random jitter" in text
+    assert codes == ["jitter"] and run["slow_rank"] is None and "random jitter" in text
     # The expected maximum of 16 normal values is 1.766 deviations.
     assert run["causes"]["stragglers"]["time"] == pytest.approx(0.012 * 1.766, rel=0.15)
 
 
-@pytest.mark.parametrize(("noisy_steps", "code"), [(32, "healthy"), (40, "straggler")])
-def test_jitter_that_no_rank_causes_counts_only_if_it_lasts(write_run, noisy_steps, code):
+@pytest.mark.parametrize(
+    ("seconds", "noisy_steps", "code"),
+    [(0.1, 40, "healthy"), (1, 32, "healthy"), (1, 40, "jitter")],
+)
+def test_jitter_that_no_rank_causes_counts_only_if_it_lasts(write_run, seconds, noisy_steps, code):
     step = np.arange(40)
     late = (step % 2 == per_rank(0, 1)) & (step < noisy_steps)
-    codes, text, run = diagnose(write_run(compute=0.1 + 0.04 * late))
+    codes, text, run = diagnose(write_run(compute=seconds * (1 + 0.4 * late)))
     assert run["causes"]["stragglers"]["share"] > 0.1 and codes == [code]
     assert ("within what noise can cause" in text) == (code == "healthy")
 
@@ -66,6 +69,13 @@ def test_a_rank_that_slows_halfway_is_not_noise(write_run):
     late = (np.arange(40) >= 20) & (per_rank(0, 1) == 1)
     codes, text, _ = diagnose(write_run(compute=0.1 + 0.08 * late))
     assert codes == ["straggler"] and "rank 1" in text
+
+
+@pytest.mark.parametrize("spell", [slice(0, 22), slice(10, 25), slice(18, 30)])
+def test_a_spell_of_other_work_on_one_core_names_no_straggler(write_run, spell):
+    compute = np.full((2, 30), 0.1)
+    compute[1, spell] = 0.16
+    assert diagnose(write_run(steps=30, compute=compute))[0] == ["healthy"]
 
 
 def test_a_slow_rank_is_named_through_heavy_noise(write_run):
@@ -83,7 +93,7 @@ def test_ranks_stored_without_their_spells_are_still_diagnosed(write_run):
     read = read_recorded(write_run("one", ranks=1) + write_run(ranks=16, compute=0.15, noise=0.12))
     ranks = read.ranks.drop(columns=["lasting_jitter", "least_compute_time", "most_compute_time"])
     codes = {finding.code for finding in diagnose_ranks(read.runs, ranks).findings}
-    assert codes == {"contention", "straggler"}
+    assert codes == {"contention", "jitter"}
 
 
 def test_a_rank_that_is_slow_now_and_then_is_named_as_such(write_run):
@@ -220,7 +230,7 @@ def test_tables_rebuilt_from_json_give_the_same_diagnosis(write_run):
     runs, ranks = (pd.DataFrame(json.loads(to_json(table))) for table in (read.runs, read.ranks))
     before, after = diagnose_ranks(read.runs, read.ranks), diagnose_ranks(runs, ranks)
     assert after.findings == before.findings and after.to_dict() == before.to_dict()
-    assert diagnose_ranks(runs, pd.DataFrame()).to_dict() == {"runs": []}
+    assert diagnose_ranks(runs[["devices", "step_time"]], pd.DataFrame()).to_dict() == {"runs": []}
 
 
 def test_the_terminal_shows_the_slow_rank_among_many(write_run, capsys):

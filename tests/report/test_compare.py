@@ -68,8 +68,10 @@ def test_what_cannot_be_compared_is_refused(sweep):
         jaxscale.compare(job(), job(unit="tokens/s"))
     with pytest.raises(jaxscale.InputError, match="nothing in common"):
         jaxscale.compare(job(), jaxscale.fit(sweep()))
-    with pytest.raises(jaxscale.InputError, match="DataFrame"):
-        jaxscale.compare(sweep(), sweep())
+    with pytest.raises(jaxscale.InputError, match="Give a path"):
+        jaxscale.compare([1], [2])
+    with pytest.raises(jaxscale.InputError, match="--pattern is for logs"):
+        jaxscale.compare(job(), job(), pattern="(?P<step_time>.+)")
 
 
 @pytest.mark.parametrize(

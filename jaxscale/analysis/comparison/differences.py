@@ -4,11 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most
+import numpy as np
+
+from jaxscale.core.evidence import UNKNOWN, Estimate, at_least, at_most, summarise
 from jaxscale.core.units import format_bytes, plural
 
 Verdict = Literal["better", "worse", "same", "unclear", "unknown"]
+# Runs of one job differ by at least this. What is believed of that counts as this many repeats.
+LEAST_NOISE, PRIOR_FREEDOM = 0.01, 2
+_PAIRINGS = 16
 _NAMES = {
+    "step_time": "step time",
     "serial_fraction": "serial fraction",
     "intra_node_bandwidth": "bandwidth inside a node",
     "inter_node_bandwidth": "bandwidth between nodes",
@@ -50,7 +56,7 @@ class Difference(NamedTuple):
         devices = plural(self.devices, "device")
         if self.nodes is None:
             batch = f", batch {self.global_batch:,.0f}" if self.global_batch else ""
-            return f"{self.unit} on {devices}{batch}"
+            return f"{_NAMES.get(self.quantity, self.unit)} on {devices}{batch}"
         size = f" at {format_bytes(self.size_bytes)}" if self.size_bytes else ""
         return f"{_NAMES[self.quantity]}{size}, {devices}, {plural(self.nodes, 'node')}"
 
@@ -102,6 +108,27 @@ def between(
     change = change_between(a, b)
     verdict = judge(change, tolerance, quantity not in ("latency", "serial_fraction"))
     return Difference(quantity, unit, a, b, change, verdict, **facts)
+
+
+def change_in_draws(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """B over A, less one, from draws of their logs.
+
+    Every fit draws with the same random numbers, so draws paired in order would err together and
+    the difference would look certain. They are paired in shuffled orders.
+    """
+    random = np.random.RandomState(0)
+    shuffled = [random.permutation(np.resize(b, len(a))) for _ in range(_PAIRINGS)]
+    return summarise(np.expm1(shuffled - a), "measured")
+
+
+def of_draws(
+    quantity: str, unit: str, a: np.ndarray, b: np.ndarray, tolerance: float, /, **facts: Any
+) -> Difference:
+    """The judged difference of two paces, from draws of their logs."""
+    change = change_in_draws(a, b)
+    ours, theirs = (summarise(np.exp(logs), "measured") for logs in (a, b))
+    verdict = judge(change, tolerance, quantity == "throughput")
+    return Difference(quantity, unit, ours, theirs, change, verdict, **facts)
 
 
 def largest_change(rows: Sequence[Difference]) -> str:

@@ -5,7 +5,15 @@ from itertools import starmap
 
 import numpy as np
 
-from jaxscale.analysis.comparison.differences import Difference, between, judge
+from jaxscale.analysis.comparison.differences import (
+    LEAST_NOISE,
+    PRIOR_FREEDOM,
+    Difference,
+    between,
+    change_in_draws,
+    judge,
+    of_draws,
+)
 from jaxscale.analysis.comparison.matching import (
     FitPair,
     Match,
@@ -16,7 +24,7 @@ from jaxscale.analysis.comparison.matching import (
 )
 from jaxscale.core.columns import SIZES
 from jaxscale.core.errors import InputError
-from jaxscale.core.evidence import UNKNOWN, Bandwidth, Estimate
+from jaxscale.core.evidence import UNKNOWN, Bandwidth
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.prediction import step_units
 from jaxscale.fitting.rows import Rows
@@ -24,9 +32,6 @@ from jaxscale.fitting.scaling import TrainingFit
 from jaxscale.fitting.scaling.bandwidth import summarise
 from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.scaling.observations import group_mean, group_rows
-
-_PAIRINGS = 16
-_LEAST_NOISE, _PRIOR_FREEDOM = 0.01, 2  # what is believed of the noise counts as this many repeats
 
 
 def check_units(fits: FitPair) -> None:
@@ -62,7 +67,7 @@ def _run_noise(fits: FitPair, modelled: float) -> float:
 
     Repeats measure it. Failing those, it is `modelled`.
     """
-    squares, freedom = _PRIOR_FREEDOM * max(modelled, _LEAST_NOISE) ** 2, _PRIOR_FREEDOM
+    squares, freedom = PRIOR_FREEDOM * max(modelled, LEAST_NOISE) ** 2, PRIOR_FREEDOM
     for fit in fits:
         good = ~fit.outliers[fit.usual.runs]
         cell, logs = group_rows(*runs_of(fit).take(good).layout), _logs(fit)[good]
@@ -91,37 +96,19 @@ def _draws(fits: FitPair, match: Match, tolerance: float) -> list[np.ndarray]:
             draws + np.median(own) - np.median(draws)
             for draws, own in zip(fitted, direct, strict=True)
         ]
-    first, second = (judge(_change(*draws), tolerance) for draws in (direct, fitted))
+    first, second = (judge(change_in_draws(*draws), tolerance) for draws in (direct, fitted))
     return fitted if first == "unclear" and second in ("better", "worse") else direct
-
-
-def _estimate(draws: np.ndarray) -> Estimate:
-    middle, low, high = np.quantile(draws, [0.5, 0.05, 0.95]).tolist()
-    return Estimate(middle, low, high, "measured")
-
-
-def _change(a: np.ndarray, b: np.ndarray) -> Estimate:
-    """B over A, less one, from draws of their logs.
-
-    Every fit draws with the same random numbers, so draws paired in order would err together and
-    the difference would look certain. They are paired in shuffled orders.
-    """
-    random = np.random.RandomState(0)
-    shuffled = [random.permutation(np.resize(b, len(a))) for _ in range(_PAIRINGS)]
-    return _estimate(np.expm1(shuffled - a))
 
 
 def throughput(fits: FitPair, match: Match, tolerance: float) -> Difference:
     """Throughput at one device count."""
     a, b = _draws(fits, match, tolerance)
-    change = _change(a, b)
-    return Difference(
+    return of_draws(
         "throughput",
         fits[0].known.unit,
-        _estimate(np.exp(a)),
-        _estimate(np.exp(b)),
-        change,
-        judge(change, tolerance),
+        a,
+        b,
+        tolerance,
         extrapolated=match.extrapolated,
         devices=int(match.a[0]),
         global_batch=_row(fits[0], match.a).layout.global_batch[0] if batches_match(fits) else None,

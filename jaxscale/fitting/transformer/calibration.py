@@ -10,7 +10,7 @@ from jaxscale.core.cluster import Cluster
 from jaxscale.core.coefficients import Coefficients
 from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.transformer import SHAPES_ONLY, STATE, TRACED
-from jaxscale.fitting.rows import FULLNESS, Guesswork, Rows
+from jaxscale.fitting.rows import FULLNESS, WITHOUT_SYNC, Guesswork, Rows
 from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.transformer import programs, residual, sampling
 from jaxscale.fitting.transformer.conditioning import (
@@ -36,11 +36,17 @@ MAX_RUNS = 160
 
 
 class Outcomes(NamedTuple):
-    """What became of each run. A figure that was not measured is NaN."""
+    """What became of each run. A figure that was not measured is NaN.
+
+    Attributes:
+        data_time, sync_time: the parts of the step that waited for data, and for the gradient sync.
+    """
 
     step_time: np.ndarray
     memory: np.ndarray
     out_of_memory: np.ndarray
+    data_time: np.ndarray
+    sync_time: np.ndarray
 
 
 def _thinned(mask: np.ndarray, most: int) -> np.ndarray:
@@ -48,10 +54,31 @@ def _thinned(mask: np.ndarray, most: int) -> np.ndarray:
     return index[np.linspace(0, len(index) - 1, min(len(index), most)).round().astype(int)]
 
 
+def _samples(rows: Rows) -> np.ndarray:
+    """Those that one replica loads in a step."""
+    return np.asarray(rows.layout.batch_per_device * rows.layout.accumulation)
+
+
+def loader_wait(rows: Rows, outcomes: Outcomes) -> float:
+    """The seconds that a replica waits for each sample, in the largest runs that timed it."""
+    waits, devices = outcomes.data_time / _samples(rows), rows.layout.devices
+    known = ~np.isnan(waits)
+    return (
+        float(np.median(waits[known & (devices == devices[known].max())])) if known.any() else 0.0
+    )
+
+
 def time_evidence(rows: Rows, outcomes: Outcomes, most: int = MAX_RUNS) -> Evidence:
-    """The runs that were timed."""
-    timed = _thinned(outcomes.step_time > 0, most)
-    return Evidence(rows.take(timed), np.log(outcomes.step_time[timed]), np.zeros(len(timed)))
+    """The steps that were timed, less their wait for data; and again less a sync that was timed."""
+    usual = np.minimum(loader_wait(rows, outcomes) * _samples(rows), outcomes.step_time / 2)
+    busy = outcomes.step_time - np.where(np.isnan(outcomes.data_time), usual, outcomes.data_time)
+    busy, unsynced = np.maximum(busy, outcomes.step_time / 100), busy - outcomes.sync_time
+    timed, split = _thinned(busy > 0, most), _thinned(unsynced > 0, most // 4)
+    kinds = np.concatenate([rows.memory_kind[timed], np.full(len(split), WITHOUT_SYNC)])
+    seen = rows.take(np.concatenate([timed, split])).replace(memory_kind=kinds)
+    return Evidence(
+        seen, np.log(np.concatenate([busy[timed], unsynced[split]])), np.zeros(len(seen))
+    )
 
 
 def least_memory(rows: Rows) -> np.ndarray:
@@ -173,6 +200,7 @@ class Calibration:
     Attributes:
         runs: the rows that it learned from, or None.
         outcomes: what became of them, or None.
+        loader_wait: the seconds that they waited for each sample, which every prediction keeps.
     """
 
     def __init__(
@@ -180,7 +208,9 @@ class Calibration:
     ) -> None:
         self.priors, self.runs, self.outcomes = priors, runs, outcomes
         timed = held = None
+        self.loader_wait = 0.0
         if runs is not None and outcomes is not None:
+            self.loader_wait = loader_wait(runs, outcomes)
             timed, held = time_evidence(runs, outcomes), memory_evidence(runs, outcomes)
         self._time = _Law(TIME, priors.time, timed)
         self._memory = _Law(MEMORY, priors.memory, held)
@@ -195,10 +225,16 @@ class Calibration:
 
         The drift holds all that the law is thought to miss at that row. Use them with `cluster`.
         """
-        best = time_coefficients(self._time.best(rows))
-        return best._replace(
-            memory=memory_coefficients(self._memory.best(rows)), habits=rows.inputs.habits
+        coordinates = self._time.best(rows)
+        drift = np.exp(coordinates[TIME.names.index("scale")])
+        return time_coefficients(coordinates)._replace(
+            memory=memory_coefficients(self._memory.best(rows)),
+            habits=rows.inputs.habits,
+            data_time=self._waits(rows) / _samples(rows) / drift,
         )
+
+    def _waits(self, rows: Rows) -> np.ndarray:
+        return self.loader_wait * _samples(rows) / rows.scale.loader_speed
 
     def cluster(self, rows: Rows) -> Cluster:
         """Each row's cluster, with any guessed rating moved to where the runs put it."""
@@ -210,7 +246,8 @@ class Calibration:
 
     def step(self, rows: Rows) -> Step:
         """Where each row's seconds go, at the best fit."""
-        return self._time.parts(rows)[0]
+        step, wait = self._time.parts(rows)[0], self._waits(rows)
+        return step._replace(data_loading=step.data_loading + wait, total=step.total + wait)
 
     def memory(self, rows: Rows) -> Memory:
         """Where each row's bytes go, at the best fit."""
@@ -222,7 +259,7 @@ class Calibration:
 
     def time_draws(self, rows: Rows, repeat: int | None = 0) -> np.ndarray:
         """Seconds for a step of one future run: a row for each row, and a column for each draw."""
-        return self._time.outcomes(rows, repeat)
+        return self._time.outcomes(rows, repeat) + self._waits(rows)[:, None]
 
     def memory_draws(self, rows: Rows) -> np.ndarray:
         """The same for `peak`."""
@@ -259,9 +296,12 @@ def calibrate(
     step_time: np.ndarray,
     memory: np.ndarray | float = np.nan,
     out_of_memory: np.ndarray | bool = False,
+    data_time: np.ndarray | float = np.nan,
+    sync_time: np.ndarray | float = np.nan,
     priors: LayoutPriors | None = None,
 ) -> Calibration:
     """The priors updated by runs, which may mix layouts, models and accelerators."""
-    given = zip((step_time, memory, out_of_memory), (float, float, bool), strict=True)
+    figures = step_time, memory, out_of_memory, data_time, sync_time
+    given = zip(figures, (float, float, bool, float, float), strict=True)
     outcomes = (np.broadcast_to(np.asarray(values, kind), len(rows)) for values, kind in given)
     return Calibration(priors or learned_priors(), rows, Outcomes(*outcomes))

@@ -87,6 +87,19 @@ def _step_times(columns: Columns, rows: Rows) -> np.ndarray:
     return np.where(np.isnan(from_rate), columns.numbers("step_time"), from_rate)
 
 
+def _timers(columns: Columns, rows: Rows, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The wait for data and the gradient sync, in a step of `times`.
+
+    A log's sync timer misses what ZeRO-2 and FSDP send inside the passes. A trace's has that, but
+    also the traffic of a split model.
+    """
+    layout, scale = rows.layout, times / columns.numbers("step_time")
+    is_whole = (layout.model_parallel == 1) & (layout.expert_parallel == 1)
+    is_exact = np.where(columns.numbers("communication_time") >= 0, is_whole, layout.sharding < 2)
+    sync = columns.numbers("sync_time") - columns.numbers("straggler_time", 0)
+    return columns.numbers("data_time") * scale, np.where(is_exact, sync * scale, np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class TransformerFit(Posterior):
     """A `Calibration` as a posterior.
@@ -220,7 +233,7 @@ class TransformerFit(Posterior):
         return step._replace(unexplained=0 * step.total)  # it stretches all parts alike
 
     def refuse(self, changes: Mapping[str, Any]) -> None:
-        if changes.get("loader_speed", 1) < 1:
+        if changes.get("loader_speed", 1) < 1 and not self.calibration.loader_wait:
             raise InputError(
                 "--scale loader_speed: the loader is taken to keep up with a model of known shape, "
                 "so these runs cannot tell what a slower one would do. Time it alone."
@@ -285,6 +298,11 @@ class TransformerFit(Posterior):
         return figures.breakdowns(self.calibration, rows, predicted)
 
     def assumptions(self, rows: Rows) -> list[str]:
+        if self.calibration.loader_wait:
+            return [
+                *words.assumptions(rows.assumed),
+                "each sample waits for data as long as it did",
+            ]
         loader = ["the loader keeps up already"] * (rows.scale.loader_speed != 1)
         loader = loader or ["a loader that keeps up"] * bool(rows.model.traced.any())
         return words.assumptions(rows.assumed) + loader
@@ -364,4 +382,5 @@ def fit_transformer(table: pd.DataFrame, node: Offer | None) -> TransformerFit:
     columns = Columns(table)
     rows, ran_out = describe(columns), columns.texts("status") == "oom"
     times, memory = _step_times(columns, rows), columns.numbers("memory")
-    return TransformerFit(table.reset_index(drop=True), calibrate(rows, times, memory, ran_out))
+    calibration = calibrate(rows, times, memory, ran_out, *_timers(columns, rows, times))
+    return TransformerFit(table.reset_index(drop=True), calibration)

@@ -22,7 +22,7 @@ from jaxscale.core.habits import Habits
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.fitting.blanks import each
-from jaxscale.fitting.rows import Guesswork, Inputs, Rows
+from jaxscale.fitting.rows import WITHOUT_SYNC, Guesswork, Inputs, Rows
 from jaxscale.fitting.transformer.coordinates import (
     LawCoordinates,
     memory_coefficients,
@@ -41,7 +41,10 @@ def _step(coordinates: Array, table: Array) -> tuple[Step, Array, Array]:
     inputs = varied(coordinates, _FIELDS.unflatten(table))
     step = laws.step(time_coefficients(coordinates)._replace(habits=inputs.habits), *inputs[:3])
     useful = step.matmul + step.attention + step.elementwise + step.recompute
-    return step, jnp.log(step.total), 1 - useful / (step.total - step.unexplained)
+    modelled = step.total - step.unexplained
+    left_out = (inputs.memory_kind == WITHOUT_SYNC) * (step.intra_node + step.inter_node)
+    timed = step.total * (1 - left_out / modelled)
+    return step, jnp.log(timed), 1 - useful / (modelled - left_out)
 
 
 def _memory(coordinates: Array, table: Array) -> tuple[Memory, Array, Array]:

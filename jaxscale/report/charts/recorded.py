@@ -19,7 +19,7 @@ _PARTS = {
 
 
 def has_ranks(document: Document) -> bool:
-    return bool(document["diagnosis"] and document["diagnosis"]["runs"])
+    return bool(document["diagnosis"] and document["diagnosis"]["runs"][0]["ranks"])
 
 
 def _shown(run: Document) -> list[Document]:
@@ -46,7 +46,7 @@ def ranks(document: Document, ax: Axes) -> None:
 
 
 def has_causes(document: Document) -> bool:
-    return has_ranks(document) and bool(document["diagnosis"]["runs"][0]["ideal_step_time"])
+    return bool(document["diagnosis"] and document["diagnosis"]["runs"][0]["ideal_step_time"])
 
 
 def causes(document: Document, ax: Axes) -> None:

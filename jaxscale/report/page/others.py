@@ -41,8 +41,10 @@ def schedule(document: Document) -> Page:
 
 
 def comparison(document: Document) -> Page:
-    """The verdict and every difference."""
-    table = blocks.table(*comparison_text.cells(document), left=1)
+    """The verdict and its cause, every difference, and the timers."""
+    cells = comparison_text.cells(document), comparison_text.part_cells(document)
+    tables = [blocks.table(headers, rows, left=1) for headers, rows in cells if rows]
     key, sides = comparison_text.key(document), comparison_text.sides(document)
-    section = Section("", key, facts=sides, tables=[table], main=True)
-    return Page("Comparison", [document["verdict"]], document["warnings"], [section])
+    section = Section("", key, facts=sides, tables=tables, main=True)
+    answer = [*filter(None, (document["verdict"], comparison_text.why(document)))]
+    return Page("Comparison", answer, document["warnings"], [section])

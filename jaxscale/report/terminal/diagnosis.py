@@ -26,13 +26,13 @@ def layout(diagnosis: Document) -> Renderables:
     yield line(
         f"Where a {format_duration(run['step_time'])} step goes on "
         + plural(run["devices"], "device")
-        + (f" at {format_number(batch)} samples each" if batch else ""),
+        + (f" at a batch of {format_number(batch)} each" if batch else ""),
         "bold",
     )
     rows = list(_cause_rows(run))
     if rows:
         yield table(["", "", "time", "share", "if mended"], rows, left=2)
-    if len(run["ranks"]) > 1 and run["ideal_step_time"] is not None:
+    if len(run["ranks"]) > 1 and run["causes"]["stragglers"]:
         yield line()
         yield from _ranks(run)
     if run["note"]:
