@@ -105,9 +105,9 @@ def _trace_parts(
             f"{listing(jobs)}. Give one for each, in that order."
         )
     by = [name.strip() for text in request.by for name in text.split(",")]
-    for (source, job), devices in zip(jobs.items(), cycle(counts or [None])):
+    for (source, (job, paths)), devices in zip(jobs.items(), cycle(counts or [None])):
         given = devices if alone or job[0].world_size is None else None
-        result, path = measure(source, job, given, request), Path(job[0].path).absolute()
+        result, path = measure(source, job, paths, given, request), Path(job[0].path).absolute()
         labels: dict[Any, Any] = result.runs.iloc[0].to_dict()
         labels["accelerator"] = accelerator_in(job[0].accelerator or "") or job[0].accelerator
         labels |= {"file": path.name, "folder": path.parent.name, "format": job[0].format}

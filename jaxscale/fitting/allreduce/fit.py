@@ -35,7 +35,7 @@ from jaxscale.fitting.allreduce.sweeps import (
 from jaxscale.fitting.allreduce.traced import traced_curve, traced_findings, tracing
 from jaxscale.fitting.allreduce.verdict import hardware_findings
 from jaxscale.fitting.allreduce.words import layout_name, run_name
-from jaxscale.readers.traces.transfers import SOME_RANKS
+from jaxscale.readers.traces.transfers import WITH_WAIT
 
 
 class Latency(NamedTuple):
@@ -51,7 +51,7 @@ class CollectiveFit(Result):
 
     Attributes:
         measured_on: a name in the catalogue, in place of the accelerator that the sweeps name.
-        traced: whose profiler traces gave the times, if no benchmark did.
+        traced: what the times hold, if they are from a profiler trace and not a benchmark.
     """
 
     curves: tuple[Curve, ...]
@@ -135,7 +135,7 @@ class CollectiveFit(Result):
                 c for c in self._largest if c and (not self.emulated or (rating and c.nodes > 1))
             ]
             hardware = self.measured_on, rating, self.devices_per_node
-            found = list(run_findings(self.sweeps)) if self.traced != SOME_RANKS else []
+            found = list(run_findings(self.sweeps)) if self.traced != WITH_WAIT else []
             return [*found, *traced_findings(judged, self.sweeps, self.traced, *hardware)]
         found = list(run_findings(self.sweeps))
         # A CPU's caches make its bandwidth fall with size, and it has no usual one.
@@ -154,7 +154,7 @@ class CollectiveFit(Result):
         Partly filled nodes are not judged, because they may leave network cards idle.
         """
         least = parse_bandwidth(bandwidth, "--min-bandwidth")
-        if self.traced == SOME_RANKS and any(curve.bandwidth < least for curve in self.curves):
+        if self.traced == WITH_WAIT and any(curve.bandwidth < least for curve in self.curves):
             raise InputError(
                 "--min-bandwidth: these traces bound the bandwidth only from below, so they cannot "
                 "show that it is too low. Give the traces of all ranks, or a benchmark."

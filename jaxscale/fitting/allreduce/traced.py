@@ -16,40 +16,40 @@ from jaxscale.fitting.allreduce import verdict
 from jaxscale.fitting.allreduce.curve import Curve, ring_factor
 from jaxscale.fitting.allreduce.sweeps import Sweep, sweeps_of
 from jaxscale.fitting.allreduce.words import layout_name, message_size
-from jaxscale.readers.traces.transfers import ALL_RANKS, SOME_RANKS
+from jaxscale.readers.traces.transfers import TRANSFER, WITH_WAIT
 
-UNPLACED = "all ranks, on unknown nodes"
+UNPLACED = "transfer, on unknown nodes"
 _IN_TRAINING = 0.5  # of a benchmark's bandwidth, which a healthy job's collectives still reach
-_TRANSFER = 10  # times a slow machine's latency, from which a collective's time is its transfer
+_LONG = 10  # times a slow machine's latency, from which a collective's time is its transfer
 _LARGE = 4  # sizes within this factor of the largest give the bandwidth
 _LEAST_ERROR = 0.1
 _DOUBTS = {
-    SOME_RANKS: "These times may be mostly waiting, so they cannot show a slow link. Give the "
-    "traces of all ranks, or run `jaxscale bench`.",
+    WITH_WAIT: "These times may be mostly waiting for other ranks, so they cannot show a slow "
+    "link. `jaxscale bench` times the links alone.",
     UNPLACED: "The traces do not say which links were used. Give --devices-per-node.",
-    ALL_RANKS: "Collectives run slower beside compute, so that does not show a slow link. "
+    TRANSFER: "Collectives run slower beside compute, so that does not show a slow link. "
     "`jaxscale bench` times the links alone.",
 }
 
 
 def tracing(rows: pd.DataFrame, placed: bool) -> str | None:
-    """Whose traces timed these rows. None for a benchmark's."""
+    """What the times of traced rows hold. None for a benchmark's."""
     if not rows["traced"].any():
         return None
-    return SOME_RANKS if (rows["traced"] != ALL_RANKS).any() else ALL_RANKS if placed else UNPLACED
+    return WITH_WAIT if (rows["traced"] != TRANSFER).any() else TRANSFER if placed else UNPLACED
 
 
 def traced_curve(rows: pd.DataFrame, devices: int, nodes: int, traced: str) -> Curve:
     """The times of one layout as they are: there are too few sizes to fit."""
-    by_size = rows.groupby("size_bytes")["time"].agg("min" if traced == SOME_RANKS else "median")
+    by_size = rows.groupby("size_bytes")["time"].agg("min" if traced == WITH_WAIT else "median")
     sizes, times = by_size.index.to_numpy(float), by_size.to_numpy(float)
     large = sizes * _LARGE >= sizes[-1]
     rates = ring_factor(devices) * sizes / times
     rate = float(ring_factor(devices) * sizes[large].sum() / times[large].sum())
     error = float(np.abs(np.log(rates[large] / rate)).mean())
-    if traced == SOME_RANKS:
+    if traced == WITH_WAIT:
         plateau = at_least(rate := float(rates.max()))
-    elif times[large].mean() < _TRANSFER * verdict.latencies(devices, nodes)[0]:
+    elif times[large].mean() < _LONG * verdict.latencies(devices, nodes)[0]:
         plateau = at_least(rate)
     else:
         spread = 1 + max(error, _LEAST_ERROR)
@@ -84,7 +84,7 @@ def traced_findings(
         if one is None:
             remedy = "--link" if curve.nodes > 1 else "--measured-on"
             unknown = f"No usual figure is known here: give {remedy}."
-            doubt = f" {_DOUBTS[traced]}" * (traced != ALL_RANKS)
+            doubt = f" {_DOUBTS[traced]}" * (traced != TRANSFER)
             yield Finding("bandwidth_not_judged", f"{reached} {unknown}{doubt}")
             continue
         reached += (
@@ -92,7 +92,7 @@ def traced_findings(
             "that size."
         )
         best = max(curve.bandwidth, one.reached)
-        if traced == ALL_RANKS and one.telling and best < _IN_TRAINING * one.low:
+        if traced == TRANSFER and one.telling and best < _IN_TRAINING * one.low:
             yield Finding(
                 "bandwidth_below_expected",
                 f"{reached} Waiting for other ranks is left out. Confirm it with `jaxscale bench`. "

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -23,18 +23,19 @@ _NAME = re.compile(rb'(?<="name": ").*?(?=",\s*"pid")')
 _BARE = re.compile(rb'(?<=":)\s*(?:-?nan|-?inf|N/A)?\s*(?=[,}])', re.I)
 _LAST_BYTES = 2**14  # of a block, in which its last event starts
 _MOST_LOST = 0.001
+_Finite = Annotated[float, msgspec.Meta(gt=-1e20, lt=1e20)]
 
 
 class Args(msgspec.Struct, gc=False):
     """The arguments that are used. Shapes are on most operations, so they are decoded on demand."""
 
-    correlation: float = -1
+    correlation: _Finite = -1
     dims: msgspec.Raw = msgspec.field(name="Input Dims", default=msgspec.Raw(b"[]"))
     types: msgspec.Raw = msgspec.field(name="Input type", default=msgspec.Raw(b"[]"))
     collective: str | None = msgspec.field(name="Collective name", default=None)
     elements_in: int | None = msgspec.field(name="In msg nelems", default=None)
     elements_out: int | None = msgspec.field(name="Out msg nelems", default=None)
-    dtype: str | None = None
+    dtype: Any = None
     group_size: int | None = msgspec.field(name="Group size", default=None)
     group_ranks: Any = msgspec.field(name="Process Group Ranks", default=None)
 
@@ -44,10 +45,10 @@ class Event(msgspec.Struct, gc=False):
 
     cat: str = ""
     name: str = ""
-    ts: float = 0
-    dur: float = -1
-    pid: int | str = 0
-    tid: int | str = 0
+    ts: _Finite = 0
+    dur: _Finite = -1
+    pid: int | str | None = None
+    tid: int | str | None = None
     args: Args | None = None
 
 

@@ -14,6 +14,7 @@ from jaxscale.readers.checks import RawRows
 from jaxscale.readers.logs.completion import NO_COUNT
 from jaxscale.readers.ranks import FIELDS, Rank, rank_table
 from jaxscale.readers.request import ReadOptions
+from jaxscale.readers.traces import kineto
 from jaxscale.readers.traces.timeline import PARTS, WHOLE_CAPTURE, Step, Trace
 from jaxscale.readers.traces.transfers import collective_rows
 
@@ -67,8 +68,8 @@ def _name(paths: list[str], others: set[str]) -> str:
     return paths[0] + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
-def find_jobs(traces: Sequence[Trace]) -> dict[str, Job]:
-    """Each job's traces, one a process, under its file or folder, in the files' order."""
+def find_jobs(traces: Sequence[Trace]) -> dict[str, tuple[Job, list[str]]]:
+    """Each job's traces, one a process, and its files. Jobs are named, and in the files' order."""
     order = {trace.path: place for place, trace in enumerate(traces)}
     captures: list[Job] = []
     for trace in sorted(traces, key=lambda trace: (Path(trace.path).parent, trace.span)):
@@ -85,10 +86,11 @@ def find_jobs(traces: Sequence[Trace]) -> dict[str, Job]:
             jobs.append((job, paths))
         paths += [trace.path for trace in capture]
         for trace, later in zip(job, capture, strict=True):
+            trace.warnings.extend(later.warnings * (later is not trace))
             for steps, more in zip(trace.devices, later.devices, strict=True):
                 steps |= more
     jobs.sort(key=lambda one: min(map(order.__getitem__, one[1])))
-    return {_name(paths, order.keys() - paths): job for job, paths in jobs}
+    return {_name(paths, order.keys() - paths): (job, paths) for job, paths in jobs}
 
 
 def _in_step(steps: dict[int, Step], reference: dict[int, Step]) -> dict[int, Step]:
@@ -103,7 +105,10 @@ def _in_step(steps: dict[int, Step], reference: dict[int, Step]) -> dict[int, St
 def _world_size(source: str, job: Job, given: int | None, warnings: list[str]) -> int | None:
     stated, seen = job[0].world_size, sum(len(trace.devices) for trace in job)
     # A JAX trace shows only the devices that communicate.
-    if given and (given < max(seen, stated or 0) or (job[0].rank is not None and given != stated)):
+    if given and (
+        given < max(seen, stated or 0)
+        or (job[0].format == kineto.FORMAT and given != (stated or given))
+    ):
         raise InputError(
             f"{source}: is a trace of {plural(stated or seen, 'device')}, but --devices gives "
             f"{given:,}. Drop the flag."
@@ -122,7 +127,9 @@ def _world_size(source: str, job: Job, given: int | None, warnings: list[str]) -
 def _placement(job: Job, hosts: dict[int, Any], world: int, given: int | None) -> tuple[Any, str]:
     """Each rank's node, or None, and what shows it."""
     complete, each, how = len(hosts) == world, given, "--devices-per-node"
-    if not given and (world == 1 or (complete and None not in hosts.values())):
+    # Two ranks on one device of one name are on two hosts.
+    apart = job[0].visible < 2 or len({(trace.host, trace.slot) for trace in job}) == len(job)
+    if not given and (world == 1 or (complete and apart and None not in hosts.values())):
         return hosts, "the hosts' names"
     if not given and job[0].visible > 1:
         used = len({trace.slot for trace in job}) * len(job[0].devices)
@@ -150,7 +157,9 @@ def _warnings(source: str, job: Job, world: int, seen: int, times: np.ndarray) -
         )
 
 
-def measure(source: str, job: Job, devices: int | None, request: ReadOptions) -> Measurements:
+def measure(
+    source: str, job: Job, paths: list[str], devices: int | None, request: ReadOptions
+) -> Measurements:
     """A job's run, ranks and collectives. `devices` is what `--devices` gives it."""
     first, warnings = job[0], [warning for trace in job for warning in trace.warnings]
     count = _world_size(source, job, devices, warnings)
@@ -190,6 +199,7 @@ def measure(source: str, job: Job, devices: int | None, request: ReadOptions) ->
         "model_parallel": request.model_parallel,
         **{name: values.mean() for name, values in parts.items()},
         "straggler_time": table["wait_time"].mean() if world > 1 else None,
+        "steady_steps": None if first.steps_from == WHOLE_CAPTURE else len(times),
         "spread": times.std() / times.mean() if len(times) > 1 else None,
     } | common
     sent = pd.DataFrame(row | common for row in collective_rows(timed, count or 0, nodes_of))
@@ -209,14 +219,21 @@ def measure(source: str, job: Job, devices: int | None, request: ReadOptions) ->
     understood = [
         {"name": name, "value": value, "line": None, "how": hows.get(name, "")}
         for name, value in run.items()
-        if pd.notna(value) and name not in ("emulated", "source")
+        if pd.notna(value) and name not in ("steady_steps", "emulated", "source")
     ]
+    part = [{"name": "job", "value": source, "line": None, "how": ""}]
     account = {"source": source, "format": first.format, "understood": understood}
     return Measurements(
         runs=RawRows.of([run]).to_frame(),
         collectives=sent[reduced].drop(columns="collective") if reduced.any() else pd.DataFrame(),
         other_collectives=sent[~reduced] if not reduced.all() else pd.DataFrame(),
         ranks=table.assign(source=source),
-        files=({"path": first.path} | account,),
+        files=(
+            {"path": paths[0]} | account,
+            *(
+                {"path": path} | account | {"source": path, "understood": part}
+                for path in paths[1:]
+            ),
+        ),
         warnings=(*warnings, *_warnings(source, job, count or 0, len(ranks), times)),
     )

@@ -47,7 +47,7 @@ def _role(category: str, name: str) -> int:
     if category in ("kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"):
         if timeline.COMMUNICATES.search(name):
             return COMMUNICATION
-        return COPY if timeline.HOST_COPY.search(name) else COMPUTE
+        return COMPUTE if category == "kernel" else COPY
     if category.endswith(("runtime", "driver")):
         return _LAUNCH
     if category not in ("cpu_op", "operator", "user_annotation"):
@@ -55,6 +55,15 @@ def _role(category: str, name: str) -> int:
     if _MARKS.match(name) or timeline.LOADS.search(name):
         return _MARK
     return _IGNORED if category == "user_annotation" or _WAITS.search(name) else _OPERATION
+
+
+@lru_cache(maxsize=64)
+def _members(listed: str, devices: int) -> tuple[int, ...]:
+    """A group's ranks. A long list is abridged, and is taken to go on as it starts."""
+    ranks = [int(rank) for rank in re.findall(r"\d{1,9}", listed)]
+    if 1 < len(ranks) < devices:
+        return tuple(ranks[0] + (ranks[1] - ranks[0]) * place for place in range(devices))
+    return tuple(ranks)
 
 
 def _message(event: Event, group: int | None) -> Message | None:
@@ -65,7 +74,7 @@ def _message(event: Event, group: int | None) -> Message | None:
     args = event.args or Args()
     if not (named := _COLLECTIVE.search(args.collective or event.name)):
         return None
-    collective, members = _NAMES[named[0].replace("_", "")], []
+    collective = _NAMES[named[0].replace("_", "")]
     devices, dtype = args.group_size or group, args.dtype
     elements = max(args.elements_in or 0, args.elements_out or 0)
     with suppress(ValueError, IndexError, msgspec.MsgspecError):
@@ -73,13 +82,11 @@ def _message(event: Event, group: int | None) -> Message | None:
             shape = msgspec.json.decode(args.dims, type=list[list[int]])[0]
             dtype = msgspec.json.decode(args.types, type=list[str])[0]
             elements = math.prod(shape) * (devices or 0 if collective == "all_gather" else 1)
-    width = next((w for key, w in _WIDTHS.items() if re.search(key, dtype or "", re.I)), 0)
+    width = next((w for key, w in _WIDTHS.items() if re.search(key, str(dtype), re.I)), 0)
     if devices is None or not 0 <= devices <= MAX_DEVICES or not 0 < elements * width < 2**47:
         return None
-    members = [int(rank) for rank in re.findall(r"\d{1,9}", str(args.group_ranks))]
-    if 1 < len(members) < devices:  # a long list is abridged
-        members = [members[0] + (members[1] - members[0]) * place for place in range(devices)]
-    return Message(collective, elements * width, devices, tuple(members), devices > 0)
+    members = _members(str(args.group_ranks), devices)
+    return Message(collective, elements * width, devices, members, devices > 0)
 
 
 def _span(event: Event) -> tuple[float, float]:
@@ -195,7 +202,9 @@ def read_kineto(name: str, blocks: Iterator[bytes]) -> Trace:
         transfers = _transfers(work, launched, sent.get(slot, on_host), marks, group)
         steps = timeline.split(name, base, own, work, loads, transfers)
         devices.append({numbers[at] if numbers else at: step for at, step in steps.items()})
-    by_handler = re.fullmatch(r"(.+)_\d+\.\d+\.pt\.trace\.json(?:\.gz)?", Path(name).name)
+    process = min((str(mark.pid) for mark in marks), default="")
+    # tensorboard_trace_handler names a file after the host, the process and the time.
+    by_handler = re.match(rf"(.+)_{re.escape(process)}\.\d+\.pt\.trace", Path(name).name)
     card: Any = next(
         (card for card in cards if card.get("id") == slots[0]), cards[0] if cards else {}
     )
@@ -209,7 +218,7 @@ def read_kineto(name: str, blocks: Iterator[bytes]) -> Trace:
         accelerator=str(card["name"]) if kernels and "name" in card else None,
         emulated=not kernels,
         host=stream.field("host_name", str) or (by_handler[1] if by_handler else None),
-        process=min((str(mark.pid) for mark in marks), default=None),
+        process=process,
         visible=len(cards) if kernels else 0,
         slot=slots[0],
         rank=job.rank,

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxscale.core.errors import InputError
 
-# Kinds of work. A copy to or from the host is neither compute nor communication.
+# Kinds of work. As in Holistic Trace Analysis, a copy is neither compute nor communication.
 COMPUTE, COMMUNICATION, COPY = range(3)
 PARTS = ("step_time", "compute_time", "communication_time", "sync_time", "idle_time", "data_time")
 WHOLE_CAPTURE = "the whole capture"
@@ -17,12 +18,9 @@ COMMUNICATES = re.compile(
     r"^(?:void )?(?:[nr]|one|ms)ccl|nvshmem|deep_ep::|::int(?:er|ra)node(?:_ll)?::|userbuffers"
     r"|(?:multimem|one_shot|two_shot)_all_\w+_kernel|cross_device_reduce|^Memcpy ?P(?:toP|2P)"
 )
-HOST_COPY = re.compile(r"^Memcpy ?(?:H(?:to|2)|D(?:to|2)H)")
-LOADS = re.compile(
-    r"(?i)enumerate\(DataLoader\)|data[ _]?load(?:ing|er_next)?\b|(?:get|next)_batch"
-)
+LOADS = re.compile(r"(?i)(?:data[ _]?load(?:ing|er|er_next)?|(?:get|next)_batch)\b")
 _WARM_UP = 1.25  # a first step this much longer than the others is left out
-_CUT_SHORT = 0.8  # and so is a first or last step with under this share of their operations
+_CUT_SHORT = 0.8  # and so are steps at either end with under this share of their operations
 
 
 class Message(NamedTuple):
@@ -73,7 +71,7 @@ class Trace(NamedTuple):
     host: str | None
     process: object
     visible: int
-    slot: object = None
+    slot: object
     rank: int | None = None
     numbered: bool = False
 
@@ -166,8 +164,8 @@ def split(
         if 0 <= (index := int(np.searchsorted(edges, transfer[1])) - 1) < len(steps):
             steps[index].transfers.append(transfer)
     counts = np.diff(np.searchsorted(work[:, 0], edges))
-    kept = (lengths > 0) & (counts > 0).any()
-    kept[[0, -1]] &= counts[[0, -1]] >= _CUT_SHORT * np.quantile(counts, 0.5, method="higher")
+    full = counts >= _CUT_SHORT * median_high([*counts[counts > 0]] or [1])
+    kept = (lengths > 0) & (full.cumsum() > 0) & (full[::-1].cumsum()[::-1] > 0)
     if kept[1:].any() and lengths[0] > _WARM_UP * np.quantile(lengths[1:][kept[1:]], 0.75):
         kept[0] = False
     if not kept.any():

@@ -10,8 +10,8 @@ from jaxscale.readers.traces import timeline
 from jaxscale.readers.traces.timeline import Message, Step
 
 _SMALLEST = 2**16  # bytes: a smaller message times only the latency
-# The column `traced` says whose traces timed a row. With only some, the time may be a wait.
-ALL_RANKS, SOME_RANKS = "all ranks", "some ranks"
+# The column `traced` says what a row's time holds. It takes all ranks to leave out the wait.
+TRANSFER, WITH_WAIT = "transfer", "transfer and wait"
 
 
 def _matched(steps: Sequence[Step], world: int) -> Iterator[tuple[Message, float, bool]]:
@@ -64,5 +64,5 @@ def collective_rows(
             "nodes": spanned or None,
             "size_bytes": size,
             "time": np.median(exact) if exact else min(times)[0],
-            "traced": ALL_RANKS if exact else SOME_RANKS,
+            "traced": TRANSFER if exact else WITH_WAIT,
         }

@@ -1,6 +1,7 @@
 """A trace from `jax.profiler`, as the steps of each device of its host."""
 
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,8 +19,10 @@ FORMAT = "JAX trace"
 COPY_FORMAT = "JAX trace for viewers"
 _CLAIM = re.compile(rb"\n.{1,16}?\x12.(?:/host:|/device:|Task Environment|#Chip|Host CPUs)", re.S)
 _DEVICE = re.compile(r"/device:[GT]PU:(\d{1,9})$")
+_MARKED = "StepTraceAnnotation marks"
 _NANO = 1e-9
 Span = tuple[float, float]
+Programs = dict[str, dict[str, hlo.Instruction]]
 
 
 class _Op(NamedTuple):
@@ -70,25 +73,28 @@ def _function(name: str) -> str:
     return re.sub(r"PjitFunction|jit|pmap|\(\d+\)$|[\W_]", "", name)
 
 
-def _op(event: Any, stats: dict[str, Any], programs: dict[str, dict[str, str]]) -> _Op:
+def _op(event: Any, stats: dict[str, Any], programs: Programs) -> _Op:
     """A GPU's kernel, or a CPU's thunk."""
     module, name, kernel = (
         str(stats.get("hlo_module", "")),
         str(stats.get("hlo_op", "")),
         event.name,
     )
-    what = hlo.instruction(programs.get(f"{module}({stats.get('program_id')})", {}).get(name, name))
+    program = programs.get(f"{module}({stats.get('program_id')})", {})
+    what = program.get(name, hlo.Instruction(COMPUTE)) if program else hlo.instruction(name)
     if "run_id" not in stats or "correlation_id" in stats:
         if timeline.COMMUNICATES.search(kernel):
             what = what._replace(kind=COMMUNICATION, starts=False)
         else:  # a collective may also launch copies, which do not take its whole time
-            kind = COPY if timeline.HOST_COPY.search(kernel) else what.kind or COMPUTE
+            kind = what.kind or (COPY if kernel.startswith(("Memcpy", "Memset")) else COMPUTE)
             what = hlo.Instruction(kind, world=what.world)
     correlation = float(stats.get("correlation_id", -1))
-    return _Op(*_span(event), what, module, name + kernel, correlation, stats.get("run_id"))
+    return _Op(
+        *_span(event), what, module, sys.intern(name + kernel), correlation, stats.get("run_id")
+    )
 
 
-def _read_device(plane: Any, programs: dict[str, dict[str, str]]) -> _Device:
+def _read_device(plane: Any, programs: Programs) -> _Device:
     device, is_tpu = _Device([], [], []), "TPU" in plane.name
     for line in plane.lines:
         if line.name == "Steps":
@@ -109,7 +115,7 @@ def _read_device(plane: Any, programs: dict[str, dict[str, str]]) -> _Device:
     return device
 
 
-def _read_host(planes: list[Any], programs: Any) -> tuple[_Host, dict[int, _Device]]:
+def _read_host(planes: list[Any], programs: Programs) -> tuple[_Host, dict[int, _Device]]:
     """The host's threads, and the devices that are emulated on them."""
     host, thunks, ends = _Host([], [], defaultdict(list), []), [], {}
     for line in (line for plane in planes for line in plane.lines):
@@ -121,7 +127,8 @@ def _read_host(planes: list[Any], programs: Any) -> tuple[_Host, dict[int, _Devi
             if "correlation_id" in stats:
                 host.launches.append((float(stats["correlation_id"]), event.start_ns * _NANO))
             elif "hlo_op" in stats and "run_id" in stats:
-                thunks.append((stats.get("device_ordinal", 0), stats.get("_p"), event, stats))
+                slot = int(stats.get("device_ordinal", 0))
+                thunks.append((slot, stats.get("_p"), _op(event, stats, programs)))
             elif name.startswith("end: ") and "_c" in stats:  # a thunk may end on another thread
                 ends[stats["_c"]] = event.start_ns * _NANO
             elif "step_num" in stats:
@@ -133,9 +140,8 @@ def _read_host(planes: list[Any], programs: Any) -> tuple[_Host, dict[int, _Devi
                 loads.append(_span(event))
         host.loads.extend(loads * is_main)
     devices: dict[int, _Device] = defaultdict(lambda: _Device([], [], []))
-    for ordinal, flow, event, stats in thunks:
-        op = _op(event, stats, programs)
-        devices[int(ordinal)].ops.append(op._replace(end=max(op.end, ends.get(flow, 0))))
+    for slot, flow, op in thunks:
+        devices[slot].ops.append(op._replace(end=max(op.end, ends.get(flow, 0))))
     return host, devices
 
 
@@ -153,7 +159,7 @@ def _repeats(device: _Device, host: _Host) -> tuple[np.ndarray, str]:
     if any(op.run is not None for op in device.ops[:1]):
         ends = [max(times) for times in runs.values()]
     else:  # a GPU shows no runs, so follow the last of the kernels that run once in each
-        ends = min(runs.values(), key=lambda t: (abs(len(t) - len(calls)), -min(t)), default=[])
+        ends = min(runs.values(), key=lambda times: (len(times), -min(times)), default=[])
     marked = timeline.holding(spans(host.marks), calls[:, 0])
     each = median_low([*Counter(marked[marked >= 0]).values()] or [1])
     return np.sort(ends)[each - 1 :: each], module
@@ -164,25 +170,26 @@ def _edges(
 ) -> tuple[np.ndarray, str]:
     """The edges of a device's steps, and what showed them."""
     ends, module = _repeats(device, host)
-    if len(host.marks) > 1 and len(ends) > 1:
-        return ends, "StepTraceAnnotation marks"
-    if len(ends) > 1 and (
-        device.steps or (timeline.is_regular(ends) and np.ptp(ends) > np.ptp(whole) / 2)
-    ):
-        return ends, f"the repeats of {module}"
-    if device.steps:
+    if host.marks:
+        # The host may run far ahead. Only a GPU's work names the call that launched it.
+        if len(ends) > 1 and not host.launches:
+            return ends, _MARKED
+        edges = timeline.mark_edges(spans(host.marks))
+        launched = timeline.launch_times(work, spans(host.launches))
+        if len(host.marks) == 1 and not host.launches:  # all that follows a lone mark is its work
+            launched = launched.clip(max=np.nextafter(edges[-1], 0))
+        return timeline.on_device(edges, work[:, 1], launched), _MARKED
+    # A TPU may count each run of any small module as a step.
+    if device.steps and not 1 < len(ends) < len(device.steps) - 1:
         return timeline.mark_edges(spans(device.steps)), "the device's Steps line"
-    if not host.marks:
-        return whole, timeline.WHOLE_CAPTURE
-    edges = timeline.mark_edges(spans(host.marks))
-    launched = timeline.launch_times(work, spans(host.launches))
-    if len(host.marks) == 1 and not host.launches:  # all that follows a lone mark is its work
-        launched = launched.clip(max=np.nextafter(edges[-1], 0))
-    return timeline.on_device(edges, work[:, 1], launched), "StepTraceAnnotation marks"
+    if timeline.is_regular(ends) and np.ptp(ends) > np.ptp(whole) / 2:
+        return ends, f"the repeats of {module}"
+    return whole, timeline.WHOLE_CAPTURE
 
 
 def read_xplane(name: str, blocks: Iterator[bytes]) -> Trace:
     """Read a whole XSpace: protobuf cannot be streamed."""
+    from google.protobuf.message import DecodeError
     from jax.profiler import ProfileData
 
     buffer = bytearray()
@@ -198,7 +205,7 @@ def read_xplane(name: str, blocks: Iterator[bytes]) -> Trace:
         read = {slot: _read_device(plane, programs) for slot, plane in cards.items()}
         facts = {key: value for plane in planes[::-1] for key, value in plane.stats}
         base = float(facts.get("profile_start_time", 0)) * _NANO
-    except (RuntimeError, TypeError, ValueError):
+    except (DecodeError, RuntimeError, TypeError, ValueError):
         raise InputError(
             f"{name}: is a JAX trace that is cut off or damaged. Copy it again."
         ) from None
@@ -233,4 +240,5 @@ def read_xplane(name: str, blocks: Iterator[bytes]) -> Trace:
         host=named[1] if (named := re.match(r"(.+)\.xplane\.pb", Path(name).name)) else None,
         process=facts.get("process_id"),
         visible=len(read),
+        slot=min(read, default=None),
     )
