@@ -129,6 +129,7 @@ def _scaling_sections(
         "job": fit.job,
         "parameters": summaries.parameter_estimates(fit),
         "runs": _run_rows(fit, posterior, table),
+        "runs_as_read": table,
         "measured": _measured(fit, posterior),
         "pinned_shares": prediction.pinned_shares(
             posterior, posterior.runs.take(posterior.usual.curve[-1])

@@ -36,7 +36,7 @@ def _result(document: Mapping[str, Any]) -> FitResult:
         collective = CollectiveFit.from_dict(document["collective_model"])
     runs, sweeps, ranks = (pd.DataFrame(document[k]) for k in ("runs", "collectives", "ranks"))
     read = Measurements(
-        runs,
+        pd.DataFrame(document["runs_as_read"]) if "runs_as_read" in document else runs,
         sweeps,
         ranks,
         warnings=tuple(document["input_warnings"]),

@@ -44,7 +44,9 @@ def timed_verdict(found: Alarm | Gap) -> str:
     gap = found.gap if isinstance(found, Alarm) else found
     step = f"{format_duration(gap.step_time)} on {plural(gap.devices, 'device')}"
     if not isinstance(found, Alarm):
-        return f"A step takes {step}." + " No timed part holds it up." * any(gap.causes.values())
+        return f"A step takes {step}." + " None of its timed parts stands out." * any(
+            gap.causes.values()
+        )
     share = gap.time(found.cause) / gap.step_time
     amount = f"{share:.0%}" if share else "some"
     return f"A step takes {step}, and {amount} of it goes to {_LOSSES[found.cause]}."

@@ -189,11 +189,11 @@ def _contention(gap: Gap) -> tuple[str, str]:
 
 
 def _idle(gap: Gap) -> tuple[str, str]:
-    suspects = "kernel launches, Python between them or `.item()`"
+    loader = "" if gap.causes["data_loading"] else "a slow loader, "
     return (
         "the device runs nothing while it waits for the host",
-        f"Look for {suspects}{'' if gap.causes['data_loading'] else ', or a slow loader'}. The "
-        "profiler adds to this time: check the step against one without it.",
+        f"Look for {loader}many small kernels, or calls such as `.item()` that stop the host from "
+        "running ahead. The profiler adds to this time: check the step against one without it.",
     )
 
 

@@ -221,6 +221,11 @@ def lost_time(run: Document) -> dict[str, Document]:
     return dict(sorted(known, key=lambda pair: -pair[1]["time"]))
 
 
+def own_work(run: Document) -> str:
+    """What a rank's `compute_time` holds."""
+    return "compute or idle" if run["causes"].get("idle") else "compute"
+
+
 def latest_first(run: Document) -> list[Document]:
     """A recorded run's slow rank, then those that wait least, since the others wait for them."""
     return sorted(run["ranks"], key=lambda r: (r["rank"] != run["slow_rank"], r["wait_time"] or 0))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jaxscale
 from jaxscale.cli import output
 from jaxscale.core.storage import to_json
 from jaxscale.diagnosis.ranks import diagnose_ranks
@@ -67,8 +68,11 @@ def test_jitter_that_no_rank_causes_counts_only_if_it_lasts(write_run, seconds, 
 
 def test_a_rank_that_slows_halfway_is_not_noise(write_run):
     late = (np.arange(40) >= 20) & (per_rank(0, 1) == 1)
-    codes, text, _ = diagnose(write_run(compute=0.1 + 0.08 * late))
+    paths = write_run(compute=0.1 + 0.08 * late)
+    codes, text, _ = diagnose(paths)
     assert codes == ["straggler"] and "rank 1" in text
+    code, message = jaxscale.fit(paths).findings[0]
+    assert code == "slowdown" and "step 20" in message and "slowest rank grew" in message
 
 
 @pytest.mark.parametrize("spell", [slice(0, 22), slice(10, 25), slice(18, 30)])

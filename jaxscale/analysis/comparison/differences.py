@@ -148,6 +148,10 @@ def verdict(guarding: Sequence[Difference], tolerance: float) -> str:
     if changed:
         return f"B is {'; '.join(changed)}."
     speeds = [row for row in guarding if row.quantity != "latency"]
-    loss = max((-(row.change.low or 0) for row in speeds), default=0)
+    losses = (
+        (row.change.high or 0) if row.quantity == "step_time" else -(row.change.low or 0)
+        for row in speeds
+    )
+    loss = max(losses, default=0)
     hidden = f" A loss of up to {loss:.0%} cannot be ruled out." if loss > tolerance else ""
     return f"No difference in speed exceeds the uncertainty and the tolerance.{hidden}"

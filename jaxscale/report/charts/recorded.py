@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from jaxscale.core.units import format_duration, plural
 from jaxscale.report.charts import style
 from jaxscale.report.charts.style import Document, column
-from jaxscale.report.fit_text import latest_first, lost_time
+from jaxscale.report.fit_text import latest_first, lost_time, own_work
 from jaxscale.report.text import time_unit
 
 _MOST_RANKS = 16
@@ -34,7 +34,8 @@ def ranks(document: Document, ax: Axes) -> None:
     shown = _shown(run)
     scale, unit = time_unit(run["step_time"])
     times = {key: np.nan_to_num(column(shown, key)).clip(0) / scale for key in _PARTS}
-    parts = [(*_PARTS[key], time) for key, time in times.items() if time.any()]
+    named = _PARTS | {"compute_time": (own_work(run), style.BLUE)}
+    parts = [(*named[key], time) for key, time in times.items() if time.any()]
     rest = column(shown, "step_time") / scale - sum(times.values())
     if rest.max() > 0.01 * run["step_time"] / scale:
         parts.append(("not recorded", style.GREY, rest.clip(0)))

@@ -1,9 +1,9 @@
-"""Where the step time of recorded runs goes, for the terminal."""
+"""Where the step time of timed runs goes, for the terminal."""
 
 from collections.abc import Iterator
 
 from jaxscale.core.units import format_duration, format_number, plural
-from jaxscale.report.fit_text import latest_first, lost_time
+from jaxscale.report.fit_text import latest_first, lost_time, own_work
 from jaxscale.report.terminal.parts import Renderables, line, table
 from jaxscale.report.text import Document
 
@@ -61,6 +61,7 @@ def _ranks(run: Document) -> Renderables:
         ]
         for rank in sorted(ranks[:MOST_RANKS], key=lambda rank: rank["rank"])
     ]
-    yield table(["rank", "host", "samples", *RANK_TIMES], rows, left=2)
+    times = [own_work(run) if name == "compute" else name for name in RANK_TIMES]
+    yield table(["rank", "host", "samples", *times], rows, left=2)
     if len(ranks) > MOST_RANKS:
         yield line(f"The {MOST_RANKS} latest of {len(ranks):,} ranks; --json has all.", "dim")
