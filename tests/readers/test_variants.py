@@ -232,6 +232,13 @@ def test_megatrons_timers_count_only_where_every_version_divides_them_rightly(on
     assert run["sync_time"] == approx(0.3)
 
 
+def test_a_step_time_beside_a_rate_is_of_the_same_phase(one):
+    times = [1.0] * 90 + [1.25] * 30
+    rows = "".join(f"{step},{1000 / time},{time}\n" for step, time in enumerate(times))
+    run = one(f"step,tokens_per_second,step_time\n{rows}", devices=8)
+    assert run["throughput"] * run["step_time"] == approx(1000)
+
+
 def test_a_pattern_gives_timers(one):
     pattern = r"took (?P<step_time>[\d.]+), waited (?P<data_time_ms>\d+)"
     assert one("took 0.5, waited 40\n" * 5, pattern=pattern, devices=1)["data_time"] == 0.04

@@ -29,7 +29,7 @@ def to_seconds(duration: str) -> float:
 
 
 def steady_time(seconds: Series, warm_up: int = 1) -> Fact:
-    """The steady step time, as a fact beside a rate that was worked out from the same figures."""
+    """The steady step time, to state beside a rate: where the pace changes, of the same phase."""
     found = steady(Run(seconds, SECONDS, warm_up=warm_up))
     return Fact(found.value, found.first_line or None) if found else Fact()
 

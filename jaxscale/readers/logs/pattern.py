@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from jaxscale.core.errors import InputError
 from jaxscale.core.units import listing
 from jaxscale.readers import measures
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered
 from jaxscale.readers.logs.log import Run, Series
 from jaxscale.readers.logs.tags import LOGGED_TIMERS, stated_facts, stated_timers
@@ -81,7 +82,7 @@ def _run(name: str, pace: str, found: list[tuple[int, dict[str, str]]]) -> Run:
     facts = stated_facts(tags, _FACTS)
     for group in tags:
         if group != pace and role_of(group) == "metric":
-            facts["step_time"] = tags[group].median() * _measure(group).scale
+            facts["step_time"] = steady_time(tags[group]) * _measure(group).scale
     units = {groups.get("unit") or "" for _, groups in found if groups[pace]}
     measure = measures.refine(_measure(pace), min(units, default="")) if len(units) < 2 else None
     if measure is None:

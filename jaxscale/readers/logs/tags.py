@@ -12,9 +12,9 @@ from jaxscale.core.units import byte_scale, listing
 from jaxscale.readers import measures
 from jaxscale.readers.checks import LEAST_TOKEN_BATCH
 from jaxscale.readers.logs import totals
-from jaxscale.readers.logs.clock import by_mean_rate
-from jaxscale.readers.logs.formats import mmengine, verl
+from jaxscale.readers.logs.clock import by_mean_rate, steady_time
 from jaxscale.readers.logs.log import RATE_TOLERANCE, Fact, Facts, Pace, Run, Series
+from jaxscale.readers.logs.reinforcement import PACES, reinforcement_run
 from jaxscale.readers.logs.totals import WALL_CLOCK, Tags
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import choose_one, flag
@@ -32,6 +32,10 @@ _KNOWN = {
 }
 _FACT_ROLES = ("devices", "nodes", "global_batch", "sequence_length")
 LOGGED_TIMERS = ("data_time", "sync_time", "compute_time")
+OF_ONE_BATCH = (
+    "its time is that of one batch, and it does not say how many make an optimiser step. If "
+    "gradients were accumulated, give the run's text log."
+)
 _MEAN_RATE = "train_speed(iter/s)"  # ms-swift's
 _NOT_OF_STEPS = ("runs/s", "epochs/s", measures.FLOPS, measures.BYTES)
 # These count only if they never change: `layers` may as well be a norm that is logged.
@@ -51,7 +55,7 @@ def _by_context(tag: str, tags: Tags) -> Measure | None:
     if tag == "throughput" and any("iteration-time" in other for other in tags):
         return METRIC_ROLES["tflops_per_device"]
     is_timer = tag == "time" and tags.keys() >= {tag, "data_time"}
-    return measures.SECONDS if is_timer and mmengine.are_durations(tags[tag]) else None
+    return measures.SECONDS if is_timer and totals.are_durations(tags[tag]) else None
 
 
 def _measure(tag: str, tags: Tags) -> Measure | None:
@@ -213,7 +217,7 @@ def run_from_tags(
     `counter` names what their steps are numbered by.
     """
     tags, may_count_calls = totals.by_optimiser_step(tags, counter)
-    if set(columns) <= verl.PACES and (run := verl.reinforcement_run(tags, {})).is_timed:
+    if set(columns) <= PACES and (run := reinforcement_run(tags, {})).is_timed:
         return run
     sums = totals.running_totals(tags)
     clocked = {}
@@ -244,7 +248,7 @@ def run_from_tags(
     step_times = [Pace(tag, timed[tag], measure) for tag, measure in steps.items()]
     seconds = [step for step in step_times if not step.measure.inverse]
     if pace.measure.column == "throughput" and len(seconds) == 1:
-        facts["step_time"] = seconds[0].series.median() * seconds[0].measure.scale
+        facts["step_time"] = steady_time(seconds[0].series) * seconds[0].measure.scale
     if pace.measure == measures.SAMPLES and pace.series.size == 1 and len(step_times) == 1:
         facts["samples_per_step"] = Fact(_typical(pace) * _typical(step_times[0]))
     gains = {unit: totals.gain_per_step(tags[tag]) for tag, unit in sums.items() if unit}
@@ -252,7 +256,7 @@ def run_from_tags(
     run = Run(pace.series, pace.measure, facts, int(pace.series.size > 1), pace_name=pace.name)
     run.timers = stated_timers(tags)
     if pace.name == "time" and _by_context("time", tags):
-        run.warnings.append(mmengine.OF_ONE_BATCH)
+        run.warnings.append(OF_ONE_BATCH)
     checks = by_totals if may_count_calls else clocked.values()
     if not any(pace is other for other in clocked.values()):
         run.others = [_checking(pace, other) for other in checks if other.series.size]

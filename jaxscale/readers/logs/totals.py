@@ -32,6 +32,12 @@ def _rises(series: Series) -> bool:
     return series.size > 2 and (np.diff(series.values) > 0).mean() >= 0.9
 
 
+def are_durations(times: Series) -> bool:
+    """Whether figures that are named `time` each time something, and are not a clock's readings."""
+    is_rising = times.size > 3 and (np.diff(times.values) > 0).mean() > 0.9
+    return bool(times.size and not is_rising and np.median(times.values) < 1e4)
+
+
 def by_optimiser_step(tags: Tags, own: str) -> tuple[Tags, bool]:
     """The series numbered by the best counter, and whether that may count calls to the logger.
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxscale.readers.logs import progress
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.formats.hugging_face import IS
 from jaxscale.readers.logs.log import NUMBER, RATE_TOLERANCE, Fact, Log, Pace, Run
@@ -32,7 +33,10 @@ def _read(log: Log) -> Run:
     # Some versions print the whole job's rate under this name, which the totals then show.
     by_bar = Pace(run.pace_name, run.pace, SECONDS, run.error, RATE_TOLERANCE)
     steps = next((other for other in run.others if other.series.size), by_bar)
-    facts = run.facts | {"tokens_per_step": _tokens_a_step(log), "step_time": steps.series.median()}
+    facts = run.facts | {
+        "tokens_per_step": _tokens_a_step(log),
+        "step_time": steady_time(steps.series),
+    }
     name = "its tokens a second per GPU"
     run = Run(rates, TOKENS_PER_DEVICE, facts, others=[steps], pace_name=name, counter=run.counter)
     if not (facts["tokens_per_step"] and steps.series.size):

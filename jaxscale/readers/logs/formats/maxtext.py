@@ -1,5 +1,6 @@
 """MaxText."""
 
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import (
     NUMBER,
     WHOLE,
@@ -104,7 +105,7 @@ def _read(log: Log) -> Run:
     settings = Settings(log, times)
     facts = _facts(settings, settings.number("Num_devices") or _devices_by_weights(log))
     facts |= log.peak_memory("allocated", rf"Total memory size: (?P<value>{NUMBER}) GB", 2**30)
-    facts["step_time"] = times.where(times.steps >= _START_UP).median()
+    facts["step_time"] = steady_time(times.where(times.steps >= _START_UP))
     pace, measure = (rates, TOKENS_PER_DEVICE) if rates.size else (times, SECONDS)
     # A resumed run starts up too. An excerpt of a few lines is taken for steady steps.
     warm_up = _START_UP if pace.size > _START_UP + 1 else 0

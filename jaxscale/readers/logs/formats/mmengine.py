@@ -4,17 +4,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run, Series
 from jaxscale.readers.logs.settings import Settings
+from jaxscale.readers.logs.tags import OF_ONE_BATCH
+from jaxscale.readers.logs.totals import are_durations
 from jaxscale.readers.measures import SECONDS
 from jaxscale.readers.tabular.headers import role_of
 
-OF_ONE_BATCH = (
-    "its time is that of one batch, and it does not say how many make an optimiser step. If "
-    "gradients were accumulated, give the run's text log."
-)
 _STEP = (
     r"(?:\(train\) ++|Epoch |Iter )(?:\[ *+\d{1,9}+\])?\[ *+(?P<step>\d{1,12}+)/\d{1,12}+\]"
     r"\s[^\n]{0,600}? "
@@ -26,12 +22,6 @@ _BATCHES = (
     rf"{_LOADER}(?:[^\n]*+\n){{0,3}}?[^\n#]{{0,200}}?\bbatch_size=({WHOLE})",
 )
 _RECORD = r'\{\s*+"(?:[^{}]++|\{[^{}]*+\})*+\}'  # an object of JSON, nested at most once
-
-
-def are_durations(times: Series) -> bool:
-    """Whether figures that are named `time` each time something, and are not a clock's readings."""
-    is_rising = times.size > 3 and (np.diff(times.values) > 0).mean() > 0.9
-    return bool(times.size and not is_rising and np.median(times.values) < 1e4)
 
 
 def _is_training(record: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import NUMBER, Fact, Facts, Format, Log, Run, Series, product
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.shape import shape
@@ -59,7 +60,7 @@ def _read(log: Log) -> Run:
         count = Fact(round(ratio / unit) * unit, int(rates.lines[0]), how)
         facts["devices" if 2 * _ROUNDING * ratio < unit / 2 else "likely_devices"] = count
         facts |= {"model_parallel": count / replicas}
-    facts["step_time"] = times.median() / 1e3
+    facts["step_time"] = steady_time(times) / 1e3
     # Older versions print the batch of each step in sequences, and newer ones in tokens.
     batch = _figures(log, " global_batch_size").last()
     if batch.value < min(1000, (rates.median() * facts["step_time"]).value / 2):

@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Facts, Format, Log, Run, Series
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.totals import gain_per_step
@@ -46,7 +47,7 @@ def _devices_by_tokens(tokens: Fact, rate: Fact, batches: Fact) -> Fact:
 def _read(log: Log) -> Run:
     steps = log.series(r"\[step=(?P<value>(?P<step>\d{1,12}+))/")
     pace = _figures(log, steps, "device/(?:tokens_per_second|TPS)")
-    batches = _figures(log, steps, "device/(?:batches_per_second|BPS)").median()
+    batches = _figures(log, steps, "device/(?:batches_per_second|BPS)").positive()
     settings, is_core = Settings(log, pace), log.holds("throughput/device/TPS")
     length = settings.number("sequence_length", "max_sequence_length")
     total = settings.number("global_train_batch_size")
@@ -57,9 +58,9 @@ def _read(log: Log) -> Run:
     facts |= {
         "devices": facts.get("devices")
         or (total / settings.number("device_train_batch_size")).by("the batch sizes")
-        or _devices_by_tokens(tokens, pace.median(), batches),
+        or _devices_by_tokens(tokens, pace.median(), batches.median()),
         "tokens_per_step": tokens,
-        "step_time": Fact() if tokens else batches.means(1) / batches,
+        "step_time": Fact() if tokens else steady_time(batches._replace(values=1 / batches.values)),
         "sequence_length": length,
         "batch_per_device": settings.number("device_train_microbatch_size")
         or settings.number("rank_microbatch_size") / length,

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run
 from jaxscale.readers.measures import SAMPLES_PER_DEVICE, TOKENS_PER_DEVICE
 
@@ -21,7 +22,7 @@ def _read(log: Log) -> Run:
     waits = log.series(rf"reader_cost: (?P<value>{NUMBER})")
     facts = {
         "devices": log.number(rf"PADDLE_TRAINERS_NUM['\" :=]{{1,60}}+({WHOLE})"),
-        "step_time": times.median(),
+        "step_time": steady_time(times),
     }
     timers = {"data_time": waits.where(np.isin(waits.lines, pace.lines))}
     if steps and steps[0][3] in ("tokens", "words"):

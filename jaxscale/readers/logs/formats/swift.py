@@ -7,8 +7,9 @@ So the pace is the growth of `elapsed_time`, or in versions without it, of the c
 import numpy as np
 
 from jaxscale.readers.logs.clock import by_elapsed, by_mean_rate, steady_time
-from jaxscale.readers.logs.formats import hugging_face, verl
+from jaxscale.readers.logs.formats import hugging_face
 from jaxscale.readers.logs.log import WHOLE, Fact, Log, Run, Series
+from jaxscale.readers.logs.reinforcement import with_generation
 from jaxscale.readers.measures import SAMPLES, TIME_SUFFIXES
 
 _STEP = "global_step/max_steps|global_step|iteration"
@@ -43,7 +44,7 @@ def _read(log: Log) -> Run:
         run.pace, run.first_step = clock, int(clock.steps.max(initial=0)) + 1
     elif log.holds("completions/mean_length", "completion_length"):  # GRPO
         run.facts = {"devices": facts["devices"]}
-        return verl.with_generation(run, Fact())
+        return with_generation(run, Fact())
     elif (samples := facts.get("samples_per_step", Fact())).value > 0:
         run.pace, run.measure = run.pace._replace(values=samples.value / run.pace.values), SAMPLES
     return run

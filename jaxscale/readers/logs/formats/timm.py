@@ -1,5 +1,6 @@
 """timm's training script."""
 
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run
 from jaxscale.readers.measures import SAMPLES
 
@@ -14,7 +15,7 @@ def _read(log: Log) -> Run:
     facts = {
         "devices": log.number(rf"Process \d{{1,7}}, total ({WHOLE})", r"a single process on (1) "),
         "samples_per_step": pace._replace(values=times.values * pace.values).median(),
-        "step_time": times.median(),
+        "step_time": steady_time(times),
         "params": log.number(rf"created, param count: ?({WHOLE})"),
         "model": log.words(r"Model (\S{1,80}) created"),
         "accumulation": Fact(1, how="the log does not say"),

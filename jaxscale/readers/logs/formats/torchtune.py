@@ -2,6 +2,7 @@
 
 from jaxscale.core.catalogue.models import identify
 from jaxscale.readers.logs import progress
+from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.log import NUMBER, Format, Log, Run
 from jaxscale.readers.logs.settings import Settings
 from jaxscale.readers.logs.state import adapter_facts, state_facts
@@ -35,8 +36,8 @@ def _read(log: Log) -> Run:
     if not rates.size:
         return by_bar
     # The rate counts only tokens that are trained on, so no batch turns it into a step time.
-    timer = log.series(rf"time_per_step_s:(?P<value>{NUMBER})").median()
-    facts["step_time"] = timer or by_bar.others[0].series.median() or bar.pace.median()
+    timer = steady_time(log.series(rf"time_per_step_s:(?P<value>{NUMBER})"))
+    facts["step_time"] = timer or steady_time(by_bar.others[0].series) or bar.pace.median()
     return Run(rates, TOKENS_PER_DEVICE, facts, counter=rates)
 
 
