@@ -199,6 +199,9 @@ def test_a_job_of_unknown_size_asks_for_it():
     [
         lambda text: codecs.BOM_UTF8 + text,
         lambda text: text.decode().encode("utf-16"),
+        lambda text: json.dumps(
+            json.loads(text, object_pairs_hook=lambda p: dict(p[::-1]))
+        ).encode(),
         lambda text: text.replace(b'"gemm"', b'"C:\\users\x01\xff {"a": "b"}\n(1)"'),
         lambda text: text.replace(b'"dtype"', b'"Description": , "GB/s": -nan, "dtype"'),
         lambda text: text.replace(b'"trace.json"', b'"C:\\users\\trace.json"'),

@@ -98,10 +98,12 @@ def traced_findings(
                 f"{reached} Waiting for other ranks is left out. Confirm it with `jaxscale bench`. "
                 f"Likely causes: {verdict.likely_causes(one)}",
             )
-        elif curve.bandwidth < one.low or traced == UNPLACED:
+        elif one.slow or traced == UNPLACED:
             yield Finding("bandwidth_not_judged", f"{reached} {_DOUBTS[traced]}")
         elif one.telling:
-            yield Finding("bandwidth_normal", f"{reached} So the links are normal.")
+            quality = "normal" if best >= one.low else "near normal"
+            rating = verdict.about_ratings(one) if curve.nodes > 1 else ""
+            yield Finding("bandwidth_normal", f"{reached} So that is {quality}.{rating}")
         else:
             small = "Such a size times mostly latency. `jaxscale bench` times larger ones."
             yield Finding("bandwidth_not_judged", f"{reached} {small}")

@@ -141,7 +141,7 @@ def _beside_usual(one: Judgement, alike: Sequence[Judgement], quality: str) -> s
     ) + (f" So are {listing(others, 4)}." if others else "")
 
 
-def _about_ratings(one: Judgement) -> str:
+def about_ratings(one: Judgement) -> str:
     """What the rating means inside a node, or which one the figure suits between nodes."""
     if one.curve.nodes > 1 and one.link is None:
         return (
@@ -169,7 +169,7 @@ def _bandwidth_normal(alike: Sequence[Judgement]) -> Finding:
             f" {message_size(one.curve.sizes[-1])} is too small to reach the usual plateau of "
             f"{format_bandwidth(one.plateau.low)} or more: sweep to 8 GiB."
         )
-    return Finding("bandwidth_normal", message + _about_ratings(one))
+    return Finding("bandwidth_normal", message + about_ratings(one))
 
 
 def likely_causes(one: Judgement) -> str:
@@ -195,7 +195,7 @@ def likely_causes(one: Judgement) -> str:
 def _bandwidth_below_expected(alike: Sequence[Judgement]) -> Finding:
     """`alike` are the slow layouts inside a node, or those between nodes."""
     one = min(alike, key=lambda other: other.reached / other.low)
-    figures = _beside_usual(one, alike, "slow") + _about_ratings(one)
+    figures = _beside_usual(one, alike, "slow") + about_ratings(one)
     return Finding("bandwidth_below_expected", f"{figures} Likely causes: {likely_causes(one)}")
 
 

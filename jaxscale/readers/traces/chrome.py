@@ -13,7 +13,7 @@ from jaxscale.core.units import plural
 from jaxscale.readers import limits
 
 _OPENS = re.compile(rb'"traceEvents"\s*:\s*\[|^\s*\[')
-_BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|ts)")')
+_BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*(?:"[^{}]{0,999}?)?"(?:ph|args)"\s*:)')
 _CLAIM = re.compile(
     rb'\W*(?:\{.*"(?:traceEvents|deviceProperties|distributedInfo)"\s*:|\[\s*\{[^{]*"ph"\s*:)', re.S
 )
@@ -84,15 +84,14 @@ class Stream:
         yield self._close(waiting.decode(errors="replace").strip())
 
     def _close(self, rest: str) -> list[Event]:
-        """The last event. What follows it shows whether the file is whole."""
-        end = 0
-        with suppress(*_DAMAGE):
-            end = json.JSONDecoder(strict=False).raw_decode(rest)[1]
-        if not rest[end:].lstrip(", \t\r\n").startswith("]"):
+        """The last events. The bracket after them shows that the file is whole."""
+        try:
+            end = json.JSONDecoder(strict=False).raw_decode(f"[{rest}")[1] - 2
+        except _DAMAGE:
             raise InputError(
-                f"{self._name}: is cut off after {plural(self._read, 'event')}, and a device's "
-                "events come last. Copy it again, or let the profiler finish writing it."
-            )
+                f"{self._name}: is cut off or damaged after {plural(self._read, 'event')}, and a "
+                "device's events come last. Copy it again, or let the profiler finish writing it."
+            ) from None
         self._outside += rest[end:]
         events = self._decode(rest[:end].encode())
         lost = f"{self._name}: {self._lost:,} of {self._read + self._lost:,} events are damaged"

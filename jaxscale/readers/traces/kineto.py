@@ -172,6 +172,11 @@ def read_kineto(name: str, blocks: Iterator[bytes]) -> Trace:
             "from torch.profiler, or JAX's .xplane.pb."
         )
     edges, numbers, steps_from, warnings = _steps(name, marks)
+    if cards and not kernels:
+        warnings.append(
+            f"{name}: holds no kernels, so the times are the CPU's. If the job ran on its GPU, "
+            "record it with ProfilerActivity.CUDA as well."
+        )
     # A loader on another thread prefetches: the step does not wait for all of its time.
     threads = {mark.tid for mark in marks if mark.name.startswith(("ProfilerStep", "Optimizer"))}
     loading = (mark for mark in marks if timeline.LOADS.search(mark.name))
@@ -215,7 +220,7 @@ def read_kineto(name: str, blocks: Iterator[bytes]) -> Trace:
         steps_from=steps_from,
         warnings=stream.warnings + warnings,
         world_size=job.world_size and job.world_size * len(slots),
-        accelerator=str(card["name"]) if kernels and "name" in card else None,
+        accelerator=str(card["name"]) if kernels and card.get("name") else None,
         emulated=not kernels,
         host=stream.field("host_name", str) or (by_handler[1] if by_handler else None),
         process=process,
