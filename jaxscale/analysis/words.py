@@ -43,6 +43,8 @@ def timed_verdict(found: Alarm | Gap) -> str:
     """For runs at one device count whose parts were timed: the largest loss, if one stands out."""
     gap = found.gap if isinstance(found, Alarm) else found
     step = f"{format_duration(gap.step_time)} on {plural(gap.devices, 'device')}"
+    if gap.is_whole_capture:
+        return f"The trace marks no steps, so it cannot tell what holds one up. It lasts {step}."
     if not isinstance(found, Alarm):
         return f"A step takes {step}." + " None of its timed parts stands out." * any(
             gap.causes.values()

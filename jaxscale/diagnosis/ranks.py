@@ -39,7 +39,7 @@ class RankDiagnosis(Result):
         if self.alarms or not self.gaps:
             return [words.finding(alarm, self.gaps[0]) for alarm in self.alarms]
         main = self.gaps[0]
-        is_coarse = main.ideal_step_time is None or main.timed_by == "log"
+        is_coarse = main.ideal_step_time is None or main.timed_by == "log" or main.is_whole_capture
         return [] if is_coarse or main.devices == 1 else [words.healthy(main)]
 
     def _document(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def diagnose_ranks(runs: pd.DataFrame, ranks: pd.DataFrame) -> RankDiagnosis:
 def _alarms(gaps: Sequence[Gap]) -> tuple[Alarm, ...]:
     """The main run's alarms, largest first, then those that only the other runs raise."""
     found: dict[str, Alarm] = {}
-    for gap in gaps:
+    for gap in (gap for gap in gaps if not gap.is_whole_capture):
         for cause in gap.large_causes():
             by_chance = cause == "contention" or (cause == "stragglers" and gap.slow_rank() is None)
             if gap is gaps[0] or not by_chance:

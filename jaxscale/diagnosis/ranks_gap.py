@@ -74,6 +74,11 @@ class Gap(NamedTuple):
         return bool(self.ranks["slow_cost"].sum() >= least)
 
     @property
+    def is_whole_capture(self) -> bool:
+        """Whether it is of a trace with no steps, in which waiting may be anything."""
+        return self.timed_by == "trace" and math.isnan(self.run["steady_steps"])
+
+    @property
     def is_split(self) -> bool:
         """Whether the wait for a slow rank can be told from communication."""
         return bool(self.ranks["wait_time"].notna().all())

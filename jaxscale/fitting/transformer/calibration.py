@@ -247,7 +247,12 @@ class Calibration:
     def step(self, rows: Rows) -> Step:
         """Where each row's seconds go, at the best fit."""
         step, wait = self._time.parts(rows)[0], self._waits(rows)
-        return step._replace(data_loading=step.data_loading + wait, total=step.total + wait)
+        modelled = wait * (1 - step.unexplained / step.total)  # the drift stretches it back
+        return step._replace(
+            data_loading=step.data_loading + modelled,
+            unexplained=step.unexplained + wait - modelled,
+            total=step.total + wait,
+        )
 
     def memory(self, rows: Rows) -> Memory:
         """Where each row's bytes go, at the best fit."""
