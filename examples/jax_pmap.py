@@ -10,7 +10,6 @@ folder instead: see the lines that name `profiler`.
 """
 
 import os
-import sys
 import time
 
 import jax
@@ -75,8 +74,6 @@ def trace(job):
 
 
 if __name__ == "__main__":
-    run = trace if "--trace" in sys.argv else train
-    sys.argv = [word for word in sys.argv if word != "--trace"]
     job = parse_arguments(__doc__)
     pin_to_a_core(job.rank)
     jax.config.update("jax_platforms", "cpu")
@@ -85,4 +82,4 @@ if __name__ == "__main__":
         jax.distributed.initialize(
             address, job.world_size, job.rank, coordinator_bind_address=address
         )
-    run(job)
+    (trace if job.trace else train)(job)

@@ -8,7 +8,6 @@ the folder instead: see the lines that name `profiler`.
 """
 
 import os
-import sys
 import time
 
 import torch
@@ -70,13 +69,11 @@ def trace(job):
 
 
 if __name__ == "__main__":
-    run = trace if "--trace" in sys.argv else train
-    sys.argv = [word for word in sys.argv if word != "--trace"]
     job = parse_arguments(__doc__)
     pin_to_a_core(job.rank)
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    run(job)
+    (trace if job.trace else train)(job)
     dist.barrier()
     dist.destroy_process_group()
     os._exit(0)  # now and then gloo's threads abort a Python that is shutting down

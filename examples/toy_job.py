@@ -13,6 +13,7 @@ def parse_arguments(description):
     )
     add = parser.add_argument
     add("folder", help="where the recorder writes")
+    add("--trace", action="store_true", help="write a profiler's trace there instead")
     add("--steps", type=int, default=30)
     add("--width", type=int, default=256, help="of each layer; 256 makes 1 MB of gradient")
     add("--batch", type=int, default=4096, help="samples a rank")

@@ -21,6 +21,7 @@ from jaxscale.core.storage import header
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import plural
 from jaxscale.diagnosis.paces import with_one_pace
+from jaxscale.fitting.allreduce.equivalence import link_rows
 from jaxscale.fitting.allreduce.fit import CollectiveFit, fit_collectives
 from jaxscale.fitting.choice import choose
 from jaxscale.fitting.rules import misfits
@@ -48,9 +49,9 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
     facts = description.facts
     readers.require_devices(measurements)
     collective = None
-    if len(measurements.collectives):
+    if len(timed_links := link_rows(measurements)):
         collective = fit_collectives(
-            measurements.collectives,
+            timed_links,
             devices_per_node=facts.devices_per_node,
             measured_on=description.measured_on,
         )

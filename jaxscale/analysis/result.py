@@ -84,6 +84,8 @@ class FitResult(ChartedResult):
         if self.collective is None:
             return own
         pairs = zip(own, self.collective.bandwidth, strict=True)
+        if self.collective.traced:  # these are the same runs, with their collectives timed apart
+            pairs = zip(self.collective.bandwidth, own, strict=True)
         return Bandwidth(*(a if a.status == "measured" or b == UNKNOWN else b for a, b in pairs))
 
     @property
@@ -197,7 +199,7 @@ class FitResult(ChartedResult):
             )
         if self.training.job.emulated:
             found.append("The devices were emulated on a CPU: this says nothing of accelerators.")
-        if self.collective and self._benchmarked is None:
+        if self.collective and not self.collective.traced and self._benchmarked is None:
             missing = self.training.job.missing_for_bandwidth or "a larger benchmark"
             found.append(f"The all-reduce times do not inform the predictions without {missing}.")
         return tuple(found)

@@ -261,6 +261,8 @@ _SWEPT = {
     "size_bytes": _essential("size", kinds.MESSAGE, "Bytes in each rank's buffer."),
     "time": _essential("outcome", kinds.SECONDS, "Time of one out-of-place all-reduce."),
     "hosts": _essential("cluster", kinds.text("NAMES"), "Host names, sorted and joined by commas."),
+    "traced": _essential(
+        "outcome", kinds.LOWER_CASE, "What a trace's time holds: transfer, or transfer and wait."),
     "wrong": _essential(
         "outcome", kinds.STEPS.or_zero(), "Values that failed the benchmark's own check."),
 }

@@ -114,6 +114,7 @@ def _describe(gap: Gap) -> dict[str, Any]:
         "step_time": gap.step_time,
         "ideal_step_time": gap.ideal_step_time,
         "causes": gap.causes,
+        "hidden_communication": gap.run["communication_time"] - gap.run["sync_time"],
         "slow_rank": gap.slow_rank(),
         "note": words.note(gap),
         "ranks": ranks[["rank", "host", "samples", *times]],

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from jaxscale.core.storage import PathLike
 from jaxscale.core.tables import Measurements
 from jaxscale.core.units import listing, plural
 from jaxscale.readers import recorded_files
-from jaxscale.readers.counts import accelerator_in
 from jaxscale.readers.files import File, list_files
 from jaxscale.readers.logs.completion import NO_COUNT
 from jaxscale.readers.logs.formats import axolotl, hugging_face, llama_factory
@@ -25,10 +23,10 @@ from jaxscale.readers.logs.pattern import compile_pattern
 from jaxscale.readers.recorded import read_recorded
 from jaxscale.readers.records import Records, read_records
 from jaxscale.readers.request import ReadOptions, Texts, Wholes
-from jaxscale.readers.runs import Part, _is_wanted, _label, join, log_parts, sheet_parts
+from jaxscale.readers.runs import Part, join, log_parts, sheet_parts, trace_parts
 from jaxscale.readers.tabular.sheet import as_text, from_frame
 from jaxscale.readers.traces import xplane
-from jaxscale.readers.traces.jobs import find_jobs, measure
+from jaxscale.readers.traces.timeline import Trace
 
 Source = PathLike | Iterable[PathLike] | pd.DataFrame
 _MOST_SKIPS_SHOWN = 10
@@ -82,40 +80,16 @@ def _device_counts(found: dict[File, Records], request: ReadOptions) -> list[lis
     )
 
 
-def _trace_parts(
-    found: dict[File, Records], request: ReadOptions, alone: bool, skipped: list[str]
-) -> Iterator[Part]:
-    """A part for each traced job. Beside logs or tables, the flags that pick figures are theirs."""
-    traces = [records.trace for records in found.values() if records.trace]
-    if all(trace.format != xplane.FORMAT for trace in traces):
-        for file in (file for file, records in found.items() if not records.trace):
+def _traces(found: dict[File, Records], skipped: list[str]) -> list[Trace]:
+    """The traces. JAX's copy for viewers is passed over beside its original, and refused alone."""
+    if all(records.format != xplane.FORMAT for records in found.values()):
+        for file in (file for file in found if found[file].format == xplane.COPY_FORMAT):
             with _skipping(file, skipped):
                 raise InputError(
                     f"{file.name}: is the copy of a JAX trace that is made for viewers, and may "
                     "be abridged. Give the .xplane.pb file beside it, or the folder."
                 )
-    named = {"--pattern": request.pattern, "--column": request.columns, "--table": request.tables}
-    if traces and alone and (unused := [name for name, value in named.items() if value]):
-        raise InputError(f"{unused[0]}: is for logs and tables, and a trace is neither. Drop it.")
-    jobs = find_jobs(traces)
-    counts: list[int | None] = [*request.devices] if alone or not request.devices[1:] else []
-    if jobs and len(counts) not in (0, 1, len(jobs)):
-        raise InputError(
-            f"--devices: gives {len(counts)} counts for {plural(len(jobs), 'traced job')}: "
-            f"{listing(jobs)}. Give one for each, in that order."
-        )
-    by = [name.strip() for text in request.by for name in text.split(",")]
-    for (source, (job, paths)), devices in zip(jobs.items(), cycle(counts or [None])):
-        given = devices if alone or job[0].world_size is None else None
-        result, path = measure(source, job, paths, given, request), Path(job[0].path).absolute()
-        labels: dict[Any, Any] = result.runs.iloc[0].to_dict()
-        labels["accelerator"] = accelerator_in(job[0].accelerator or "") or job[0].accelerator
-        labels |= {"file": path.name, "folder": path.parent.name, "format": job[0].format}
-        if _is_wanted(labels, request):
-            group = ", ".join(_label(labels, key, "--by") or "unknown" for key in by)
-            for table in filter(len, (result.runs, result.collectives) if by else ()):
-                table["group"] = group
-            yield Part(result, group, labels)
+    return [records.trace for records in found.values() if records.trace]
 
 
 @np.errstate(all="ignore")  # figures that are not finite are refused, not warned about
@@ -135,9 +109,9 @@ def _read_parts(source: Source, request: ReadOptions, split: bool) -> tuple[list
             found[file] = read_records(file, request)
     ranks = [Path(file.path) for file in found if found[file].format == recorded_files.FORMAT]
     parts = [Part(read_recorded(ranks), "recorded")] if ranks else []
-    traced = {f: r for f, r in found.items() if r.trace or r.format == xplane.COPY_FORMAT}
+    traces = _traces(found, skipped)
     found = _without_copies({f: r for f, r in found.items() if r.sheets or r.logged})
-    parts += _trace_parts(traced, request, not found, skipped)
+    parts += trace_parts(traces, request, alone=not found) if traces else []
     # What jaxscale stored has its device counts, so --devices passes it by.
     unstored = {f: r for f, r in found.items() if not any(sheet.is_stored for sheet in r.sheets)}
     given = dict(zip(unstored, _device_counts(unstored, request), strict=False))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jaxscale.core.catalogue.models import identify
 from jaxscale.core.columns import RUN_COLUMNS
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Measurements
-from jaxscale.core.units import listing
+from jaxscale.core.units import listing, plural
 from jaxscale.readers.checks import RawRows, check_units, step_doubts
 from jaxscale.readers.counts import accelerator_in
 from jaxscale.readers.doubts import sentence
@@ -27,6 +28,8 @@ from jaxscale.readers.tabular.metrics import assign_roles
 from jaxscale.readers.tabular.roles import NamedTable
 from jaxscale.readers.tabular.rows import to_measurements
 from jaxscale.readers.tabular.sheet import Sheet, as_text
+from jaxscale.readers.traces.jobs import find_jobs, measure
+from jaxscale.readers.traces.timeline import Trace
 
 _LABELS = ("file", "folder", "format", "name", *RUN_COLUMNS)
 # What one job keeps the same at every scale, unless its model's shape is known.
@@ -92,12 +95,45 @@ def _is_wanted(labels: dict[str, Any], request: ReadOptions) -> bool:
     return met == dict(request.where).keys()
 
 
+def _group(labels: dict[str, Any], request: ReadOptions) -> str:
+    by = [name.strip() for text in request.by for name in text.split(",")]
+    return ", ".join(_label(labels, key, "--by") or "unknown" for key in by)
+
+
+def _of_file(name: str, format: str) -> dict[str, Any]:
+    path = Path(name).absolute()
+    return {"file": path.name, "folder": path.parent.name, "format": format}
+
+
+def trace_parts(traces: Sequence[Trace], request: ReadOptions, alone: bool) -> Iterator[Part]:
+    """A part for each traced job. Beside logs or tables, the flags that pick figures are theirs."""
+    named = {"--pattern": request.pattern, "--column": request.columns, "--table": request.tables}
+    if alone and (unused := [name for name, value in named.items() if value]):
+        raise InputError(f"{unused[0]}: is for logs and tables, and a trace is neither. Drop it.")
+    jobs = find_jobs(traces)
+    counts: list[int | None] = [*request.devices] if alone or not request.devices[1:] else []
+    if len(counts) not in (0, 1, len(jobs)):
+        raise InputError(
+            f"--devices: gives {len(counts)} counts for {plural(len(jobs), 'traced job')}: "
+            f"{listing(jobs)}. Give one for each, in that order."
+        )
+    for (source, (job, paths)), devices in zip(jobs.items(), cycle(counts or [None])):
+        first = job[0]
+        given = devices if alone or first.world_size is None else None
+        result = measure(source, job, paths, given, request)
+        labels: dict[Any, Any] = result.runs.iloc[0].to_dict() | _of_file(first.path, first.format)
+        labels["accelerator"] = accelerator_in(first.accelerator or "") or first.accelerator
+        if _is_wanted(labels, request):
+            group = _group(labels, request)
+            for table in filter(len, (result.runs, result.collectives) if group else ()):
+                table["group"] = group
+            yield Part(result, group, labels)
+
+
 def log_parts(
     file: File, records: Records, counts: Sequence[int | None], request: ReadOptions
 ) -> Iterator[Part]:
     """A log's runs and sweeps, given what `--devices` says of each."""
-    path = Path(file.name).absolute()
-    by = [name.strip() for text in request.by for name in text.split(",")]
     for number, (item, devices) in enumerate(zip(records.logged, counts, strict=True), start=1):
         is_run, name, source = isinstance(item, Run), item.name, file.name
         if len(records.logged) > 1:
@@ -106,11 +142,10 @@ def log_parts(
         labels = {key: fact.value for key, fact in reading.known.items()}
         device = labels.get("accelerator")
         labels["accelerator"] = accelerator_in(device or file.name) or device
-        labels |= {"file": path.name, "folder": path.parent.name, "format": records.format}
-        labels |= {"name": name, "source": source}
+        labels |= _of_file(file.name, records.format) | {"name": name, "source": source}
         if not _is_wanted(labels, request):
             continue
-        group = ", ".join(_label(labels, key, "--by") or "unknown" for key in by)
+        group = _group(labels, request)
         frame = RawRows.of([row | {"group": group or None} for row in reading.rows]).to_frame()
         understood = [{"name": key, **fact._asdict()} for key, fact in reading.known.items()]
         account = {"path": file.path, "source": source, "format": records.format}

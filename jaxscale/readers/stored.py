@@ -16,7 +16,9 @@ _WITH_MEASUREMENTS = ("jaxscale.read", "jaxscale.bench", "jaxscale.fit", "jaxsca
 _TABLES = {
     "runs": (*RUN_COLUMNS, "group"),
     "collectives": (*COLLECTIVE_COLUMNS, "collective", "group"),
+    "other_collectives": (*COLLECTIVE_COLUMNS, "collective", "group"),
 }
+_AS_THEY_ARE = ("other_collectives", "changes")
 
 
 def is_stored(document: Any) -> bool:
@@ -62,4 +64,5 @@ def to_document(measurements: Measurements) -> dict[str, Any]:
             dict.fromkeys(names) | {k: int(v) if k in WHOLE and v else v for k, v in row.items()}
             for row in rows
         ]
+    document |= {key: storage.plain(getattr(measurements, key)) for key in _AS_THEY_ARE}
     return document | {"files": list(measurements.files), "warnings": list(measurements.warnings)}

@@ -117,6 +117,21 @@ def test_a_collective_that_slows_while_hidden_is_no_regression(tmp_path):
     assert not jaxscale.compare(before, after).regressed
 
 
+def test_a_capture_with_no_steps_is_not_judged(tmp_path):
+    trace = trace_samples.torch_job(tmp_path / "a", idle=0.5, steps=1, marks=False)
+    assert "device_idle" not in codes(jaxscale.fit(trace))
+    assert "device_idle" in codes(jaxscale.fit(trace_samples.torch_job(tmp_path / "b", idle=0.5)))
+    with pytest.raises(jaxscale.InputError, match="marks no steps"):
+        jaxscale.compare(trace, trace)
+
+
+def test_a_sharded_trace_keeps_its_bandwidth_when_it_is_stored(cli, tmp_path):
+    trace = trace_samples.torch_job(tmp_path / "a", collective="_allgather_base")
+    assert cli("read", trace, "--out", tmp_path / "read.json").code == 0
+    for source in (trace, tmp_path / "read.json"):
+        assert jaxscale.fit(source).bandwidth.intra_node.value == approx(100e6 / 2 / 0.02)
+
+
 def test_a_slow_loader_is_found_and_fitted_as_one(log):
     sound, slow = (jaxscale.fit(log(str(data), data=data), **LLAMA) for data in (0.0, 0.25))
     assert "data_loading" not in codes(sound) and "data_loading" in codes(slow)

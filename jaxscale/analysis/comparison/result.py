@@ -20,6 +20,7 @@ from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling.completion import NO_BATCH_UNITS
 from jaxscale.fitting.transformer.fit import timed
 from jaxscale.readers.request import Texts, Wholes
+from jaxscale.readers.traces.transfers import WITH_WAIT
 
 MAX_SIZES = 256
 
@@ -207,12 +208,17 @@ def compare(
         raise InputError("--devices needs training runs in both fits. Leave it out.")
     pairs = runs.pairs(first.measurements, second.measurements)
     found, notes = _paces(first, second, pairs, sizes, slack)
-    if first.collective and second.collective:
+    links = [
+        fit for fit in (first.collective, second.collective) if fit and fit.traced != WITH_WAIT
+    ]
+    if len(links) == 2:
         # Inside a step, a collective also slows when more of it is hidden, which is no loss.
-        guards = not any(pair.has("communication_time") for pair in pairs.values())
-        sweeps = allreduce.differences(first.collective, second.collective, slack)
-        found += [row._replace(guards=guards) for row in sweeps]
-        notes += allreduce.cautions(first.collective, second.collective)
+        guards = not any(fit.traced for fit in links)
+        rows = allreduce.differences(links[0], links[1], slack)
+        found += [
+            row._replace(guards=guards) for row in rows if guards or row.quantity != "latency"
+        ]
+        notes += allreduce.cautions(*links)
     if not found:
         raise InputError(
             f"{side_a.name or 'A'} and {side_b.name or 'B'} hold nothing in common. Give training "

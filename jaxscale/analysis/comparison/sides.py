@@ -57,4 +57,9 @@ def opened(
         result = load(name)
     else:
         result, is_read = fit_measurements(_read(source, devices, reading), describe()), True
+    if result.diagnosis and any(gap.is_whole_capture for gap in result.diagnosis.gaps):
+        raise InputError(
+            f"{name or 'a trace'}: marks no steps, so it has no pace to compare. Record it with "
+            "the profiler's step(), or with StepTraceAnnotation."
+        )
     return result, Side(name, result._verdict), is_read
