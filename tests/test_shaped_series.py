@@ -114,3 +114,16 @@ def test_a_loader_bound_fit_keeps_its_memory_in_what_ifs(loader_bound):
 def test_a_smaller_node_has_a_smaller_loader(loader_bound):
     one_of_eight = loader_bound.predict(1, hardware="p5.4xlarge").throughput[0]
     assert one_of_eight < 1.3 * 262 / 8
+
+
+def test_flops_a_second_become_tokens_where_the_model_is_known():
+    runs = pd.DataFrame({"devices": [8], "TFLOP/s per GPU": [400]})
+    job = {"model": "llama-3.1-8b", "measured_on": "H100", "framework": "megatron"}
+    predicted = jaxscale.fit(runs, **job, sequence_length=4096).predict(devices=8)
+    assert predicted["mfu"][0] == pytest.approx(400 / 989, rel=0.05)
+
+
+def test_steps_that_generate_are_not_set_against_a_models_work():
+    runs = pd.DataFrame({"devices": [8], "throughput": 4, "unit": "prompts/s", "step_time": 64})
+    with pytest.raises(InputError, match="no generation"):
+        jaxscale.fit(runs, model="llama-3.1-8b", sequence_length=4096, global_batch=256)

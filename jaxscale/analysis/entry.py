@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from jaxscale.fitting.transformer.description import has_shape
 from jaxscale.fitting.transformer.fit import (
     TransformerFit,
     fit_transformer,
+    flops_as_tokens,
     is_one_job,
     missing_for_step_time,
     timed,
@@ -60,6 +62,9 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
             raise InputError("no runs and no all-reduce times were found. Check the input.")
         return FitResult(measurements, None, collective, facts.link)
     measurements = with_one_pace(description.applied_to(measurements))
+    if has_shape(runs := measurements.runs):
+        tokens = flops_as_tokens(description.with_facts(runs))
+        measurements = replace(measurements, runs=runs.assign(**tokens))
     shaped, training = _fit_shapes(measurements, description, collective), None
     series = measurements.runs[timed(measurements.runs if shaped is None else shaped.table)]
     scales = series["devices"].nunique() > 1 or (len(series) and collective is not None)

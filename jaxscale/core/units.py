@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 
 from jaxscale.core.errors import InputError
 
+# The rates of reinforcement learning, whose steps include generation.
+GENERATING_UNITS = ("prompts/s", "rounds/s")
 MAX_DEVICES = 2**20
 DTYPE_BYTES = {
     **dict.fromkeys(("fp32", "float32", "f32"), 4),

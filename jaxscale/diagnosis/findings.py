@@ -6,7 +6,14 @@ import numpy as np
 import pandas as pd
 
 from jaxscale.core.evidence import Finding
-from jaxscale.core.units import DTYPE_BYTES, format_bandwidth, format_number, listing, plural
+from jaxscale.core.units import (
+    DTYPE_BYTES,
+    GENERATING_UNITS,
+    format_bandwidth,
+    format_number,
+    listing,
+    plural,
+)
 from jaxscale.diagnosis import knee, remedies
 from jaxscale.diagnosis.impossible import impossible_figures
 from jaxscale.diagnosis.ranks_gap import ALARM
@@ -215,7 +222,8 @@ def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[
     if not any(code == "inter_node_communication" for _, code, _ in found):
         found += _spread_out(fit)
     ranked = [Finding(*cause[1:]) for cause in sorted(found, key=lambda cause: -cause[0])]
-    if named := impossible_figures(fit, table) + ranked:
+    is_training = fit.job.unit not in GENERATING_UNITS
+    if is_training and (named := impossible_figures(fit, table) + ranked):
         return named
     if len(fit.curve.devices) < 2:
         return []
@@ -226,6 +234,8 @@ def causes(fit: TrainingFit, posterior: Posterior, table: pd.DataFrame) -> list[
         return [Finding("healthy", f"{evidence} There is little to mend.")]
     advice = (
         "No one cause stands out. Record step times with `jaxscale.Recorder` to split the loss."
+        if is_training
+        else "These steps include generation, so compare the time of each phase in the logs."
     )
     return [Finding("cause_unclear", f"{evidence} {advice}")]
 

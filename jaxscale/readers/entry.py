@@ -17,7 +17,7 @@ from jaxscale.core.units import listing, plural
 from jaxscale.readers import recorded_files
 from jaxscale.readers.files import File, list_files
 from jaxscale.readers.logs.completion import NO_COUNT
-from jaxscale.readers.logs.formats import axolotl, hugging_face, llama_factory
+from jaxscale.readers.logs.formats import axolotl, hugging_face, llama_factory, mmengine
 from jaxscale.readers.logs.log import Run
 from jaxscale.readers.logs.pattern import compile_pattern
 from jaxscale.readers.recorded import read_recorded
@@ -44,7 +44,7 @@ def _skipping(file: File, skipped: list[str]) -> Iterator[None]:
 
 
 def _without_copies(found: dict[File, Records]) -> dict[File, Records]:
-    """Less files that repeat one run, as the Trainer's files in one folder do."""
+    """Less files that repeat one run, as the Trainer's and MMEngine's files in one folder do."""
     best: dict[Any, tuple[int, File]] = {}
     for file, records in found.items():
         key, facts = (file.path, 0.0), 0
@@ -53,6 +53,9 @@ def _without_copies(found: dict[File, Records]) -> dict[File, Records]:
             if isinstance(run, Run) and len(records.logged) == run.pace.size == 1:
                 key = str(Path(file.path).parent), float(run.pace.values[0])
                 facts = sum(map(bool, run.facts.values()))
+        if file.in_folder and records.format == mmengine.FORMAT.name:
+            key = mmengine.run_name(Path(file.path)), 0.0
+            facts = sum(sum(map(bool, one.facts.values())) for one in records.logged)
         if key not in best or facts > best[key][0]:
             best[key] = facts, file
     summarised = {folder for folder, rate in best if rate}

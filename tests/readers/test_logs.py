@@ -266,3 +266,10 @@ def test_a_pattern_with_two_paces_is_refused(tmp_path, other):
     pattern = rf"rate (?P<samples_per_second>\d+) x=(?P<{other}>[\d.]+)"
     with pytest.raises(InputError, match="each hold a pace"):
         read(tmp_path / "out.log", pattern=pattern)
+
+
+def test_mmengines_files_of_one_run_count_once(write):
+    for run in ("monday", "tuesday"):
+        for name in (f"{run}.json", "scalars.json"):
+            write(samples.MMCV_JSON, f"work/{run}/vis_data/{name}")
+    assert len(read("work", devices=8).runs) == 2

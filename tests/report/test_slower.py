@@ -174,3 +174,8 @@ def test_the_most_runs_that_agree_set_the_pace(log):
 def test_bare_figures_disagree_only_beyond_the_other_repeats(at_8, is_reported):
     runs = pd.DataFrame({"devices": [8, 8, 16, 16], "throughput": [*at_8, 190, 150]})
     assert ("runs_disagree" in codes(jaxscale.fit(runs))) == is_reported
+
+
+def test_steps_that_generate_are_not_blamed_on_the_all_reduce():
+    runs = pd.DataFrame({"devices": [8, 16], "throughput": [4, 5], "unit": "prompts/s"})
+    assert codes(jaxscale.fit(runs))[0] == "cause_unclear"

@@ -208,17 +208,14 @@ def compare(
         raise InputError("--devices needs training runs in both fits. Leave it out.")
     pairs = runs.pairs(first.measurements, second.measurements)
     found, notes = _paces(first, second, pairs, sizes, slack)
-    links = [
-        fit for fit in (first.collective, second.collective) if fit and fit.traced != WITH_WAIT
-    ]
-    if len(links) == 2:
-        # Inside a step, a collective also slows when more of it is hidden, which is no loss.
-        guards = not any(fit.traced for fit in links)
-        rows = allreduce.differences(links[0], links[1], slack)
-        found += [
-            row._replace(guards=guards) for row in rows if guards or row.quantity != "latency"
-        ]
-        notes += allreduce.cautions(*links)
+    links = first.collective, second.collective
+    if links[0] and links[1] and WITH_WAIT not in (links[0].traced, links[1].traced):
+        rows = [*allreduce.differences(links[0], links[1], slack)]
+        if links[0].traced or links[1].traced:
+            # Inside a step, a collective also slows when more of it is hidden, which is no loss.
+            rows = [row._replace(guards=False) for row in rows if row.quantity != "latency"]
+        found += rows
+        notes += allreduce.cautions(links[0], links[1])
     if not found:
         raise InputError(
             f"{side_a.name or 'A'} and {side_b.name or 'B'} hold nothing in common. Give training "

@@ -17,7 +17,7 @@ from jaxscale.core.frameworks import FRAMEWORKS
 from jaxscale.core.layout import Layout
 from jaxscale.core.model import Model
 from jaxscale.core.scale import Scale
-from jaxscale.core.units import format_gib
+from jaxscale.core.units import GENERATING_UNITS, format_gib
 from jaxscale.fitting.blanks import Columns
 from jaxscale.fitting.posterior import MEASURED, Known, Parts, Posterior, Usual
 from jaxscale.fitting.prediction import far_beyond
@@ -28,7 +28,7 @@ from jaxscale.fitting.scaling.knees import unseen_loss
 from jaxscale.fitting.transformer import figures, recipes, words
 from jaxscale.fitting.transformer.calibration import Calibration, Outcomes, calibrate, prior
 from jaxscale.fitting.transformer.description import describe, labels, models_of
-from jaxscale.fitting.transformer.utilisation import mfu
+from jaxscale.fitting.transformer.utilisation import mfu, tokens_per_flop
 from jaxscale.laws.timing import Step
 
 # What a prediction keeps of the reference run.
@@ -71,10 +71,28 @@ def missing_for_step_time(table: pd.DataFrame) -> str | None:
     needs_length = np.where(model.traced, unit == "tokens/s", no_tokens & (model.patches == 0))
     if (needs_length & pd.isna(columns["sequence_length"])).any():
         return "--sequence-length"
+    if np.isin(unit, GENERATING_UNITS).any():
+        return "runs of plain training, whose steps hold no generation"
+    is_other = ~np.isin(unit, ["", "samples/s", "tokens/s"])
+    if (is_other & np.isnan(columns.numbers("step_time"))).any():
+        return f"a step time, or a rate in samples or tokens and not in {unit[is_other][0]}"
     batch = np.fmax(columns.numbers("batch_per_device"), columns.numbers("global_batch"))
     no_work = no_tokens & (unit != "samples/s") & np.isnan(batch * columns.numbers("step_time"))
     batch_flags = "--batch-per-device; or, if it was held, --global-batch with --scaling strong"
     return batch_flags if no_work.any() else None
+
+
+def flops_as_tokens(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """`throughput` and `unit` in tokens a second, for runs in FLOP/s whose length is known."""
+    columns = Columns(table)
+    is_flops = columns.texts("unit", "") == "FLOP/s"
+    if not is_flops.any() or pd.isna(columns["sequence_length"]).any():
+        return {}
+    rate = columns.numbers("throughput")
+    tokens = rate * tokens_per_flop(describe(columns))
+    is_known = is_flops & np.isfinite(tokens)
+    unit = np.where(is_known, "tokens/s", table["unit"])
+    return {"throughput": np.where(is_known, tokens, rate), "unit": unit}
 
 
 def _step_times(columns: Columns, rows: Rows) -> np.ndarray:

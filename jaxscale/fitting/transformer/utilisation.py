@@ -30,3 +30,8 @@ def converted_mfu(rows: Rows, logged: np.ndarray) -> np.ndarray:
     causal, full = (attention_flops(model, length, causal) for causal in (True, False))
     theirs = np.select([counts == "causal", counts == "full"], [causal, full], 0)
     return logged * _needed(rows) / np.where(model.traced, np.nan, weight_flops(model) + theirs)
+
+
+def tokens_per_flop(rows: Rows) -> np.ndarray:
+    """The tokens that one FLOP trains, as each run's framework counts FLOPs."""
+    return converted_mfu(rows, np.ones(len(rows))) / _needed(rows)

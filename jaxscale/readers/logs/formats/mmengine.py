@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jaxscale.readers.logs.log import NUMBER, WHOLE, Fact, Format, Log, Run, Series
@@ -22,6 +23,13 @@ _BATCHES = (
     rf"{_LOADER}(?:[^\n]*+\n){{0,3}}?[^\n#]{{0,200}}?\bbatch_size=({WHOLE})",
 )
 _RECORD = r'\{\s*+"(?:[^{}]++|\{[^{}]*+\})*+\}'  # an object of JSON, nested at most once
+
+
+def run_name(path: Path) -> str:
+    """What a run's files share: `T/T.log` and `T/vis_data/*.json`, or `T.log` and `T.log.json`."""
+    if path.parent.name == "vis_data":
+        return str(path.parents[1] / path.parents[1].name)
+    return str(path).removesuffix(".json").removesuffix(".log")
 
 
 def _is_training(record: dict[str, Any]) -> bool:
