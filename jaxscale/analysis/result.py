@@ -128,9 +128,10 @@ class FitResult(ChartedResult):
     @cached_property
     def _utilisation(self) -> list[Finding]:
         fit = self.transformer
-        if fit is None:
+        if fit is None or (outcomes := fit.calibration.outcomes) is None:
             return []
-        return impossible_memory(fit.calibration) + utilisation.findings(fit.runs, self._standings)
+        slow = utilisation.findings(fit.runs, self._standings, outcomes)
+        return impossible_memory(fit.calibration) + slow
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -151,7 +152,7 @@ class FitResult(ChartedResult):
             found = [*self._paces, *(finding for finding in found if finding.code != "healthy")]
         found += findings.transport(self.measurements.runs)
         if self.collective is not None:
-            codes = {finding.code for finding in found}
+            codes = {finding.code for finding in found if finding not in self._paces}
             found += [f for f in self.collective.findings(self.link) if f.code not in codes]
         return tuple(found)
 
@@ -298,7 +299,7 @@ class FitResult(ChartedResult):
         if self.transformer is not None and (self.training is None or self._utilisation):
             is_sound = not (alarms or self._paces)
             grade = utilisation.verdict(
-                self._standings, len(self.transformer.runs), codes, is_sound
+                self._standings, self.transformer.step_times, codes, is_sound
             )
             return f"{words.timed_verdict(alarms[0])} {grade}" if alarms else grade
         curve = None if self.training is None else self.training.curve

@@ -247,9 +247,10 @@ COLUMNS = {
         "outcome", kinds.NUMBER.or_zero(),
         "Standard deviation of the steady steps, as a share of their mean."),
     "steady_steps": _essential(
-        "outcome", kinds.STEPS, "How many figures the pace and its `spread` come from."),
+        "outcome", kinds.STEPS.or_zero(),
+        "How many figures after warm-up the pace and its `spread` come from."),
     "stall_share": _essential(
-        "outcome", kinds.SHARE, "Share of wall time taken by the stalls that were dropped."),
+        "outcome", kinds.SHARE, "Share of wall time that the steady pace leaves out."),
     "transport": _essential(
         "outcome", kinds.LOWER_CASE, "What NCCL used between nodes: socket, or a faster path."),
     "emulated": Column("outcome", kinds.TRUTH, "Whether the devices were emulated on a CPU."),

@@ -87,6 +87,7 @@ def growth(before: Sequence[Gap], after: Sequence[Gap]) -> Growth:
     a, b = (pd.DataFrame(map(_parts, gaps)).median(skipna=False) for gaps in (before, after))
     moved = (b - a).dropna()
     parts = tuple(Part(name, a[name], b[name]) for name in _PARTS if name in moved)
+    parts = parts if any(part.a or part.b for part in parts) else ()
     if not moved.get("step"):
         return Growth(None, _untold(parts), parts)
     shares = moved / moved["step"]

@@ -17,6 +17,7 @@ from jaxscale.diagnosis.ranks import gaps_of
 _APART = 1.1  # repeats of a layout that are closer than this agree
 _CLEAR = 3.0  # times the scatter among the repeats that agree
 _LAYOUT = (*about("size", "layout", "model", "cluster", "job"), "group", "unit", "emulated")
+_FEW = 0.4  # of all the steps
 _MOST_SHOWN = 3
 
 
@@ -35,8 +36,12 @@ class Disagreement(NamedTuple):
 
     @property
     def odd(self) -> pd.DataFrame:
-        """The fewer runs, or in a tie the quicker, so that a forecast errs on the safe side."""
-        return self.slow if len(self.slow) < len(self.quick) else self.quick
+        """The quicker runs, so that a forecast errs on the safe side, unless the slow are few."""
+        quick, slow = (
+            runs.reindex(columns=["steady_steps"]).astype(float).fillna(1).to_numpy().sum()
+            for runs in (self.quick, self.slow)
+        )
+        return self.slow if slow <= _FEW * (quick + slow) else self.quick
 
 
 def layouts(runs: pd.DataFrame) -> pd.Series:
@@ -102,14 +107,17 @@ def _named(runs: pd.DataFrame) -> str:
 def _disagreement(one: Disagreement, read: Measurements) -> Finding:
     why = growth(*(gaps_of(side, read.ranks) for side in (one.quick, one.slow)))
     followed = "slower" if one.odd is one.quick else "quicker"
-    used = f"The fit follows the {followed}; for the other pace, fit its files alone."
+    used = f"The fit follows the {followed}; for the other pace, give only its part of the logs."
     if not one.were_steady:
         used = "The fit has both, so its intervals are wide. Repeat the run, and drop the odd one."
+    reason = (
+        f"In the slower, {why.explanation[0].lower()}{why.explanation[1:]} " if why.parts else ""
+    )
     devices = plural(one.slow["devices"].iloc[0], "device")
     return Finding(
-        "runs_disagree",
+        "runs_differ",
         f"Runs of one layout on {devices} disagree by {one.ratio - 1:.0%}: {_named(one.quick)} "
-        f"against {_named(one.slow)}. {why.explanation + ' ' if why.parts else ''}{used}",
+        f"against {_named(one.slow)}. {reason}{used}",
     )
 
 

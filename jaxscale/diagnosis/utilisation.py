@@ -9,6 +9,7 @@ from jaxscale.core.evidence import Finding
 from jaxscale.core.units import plural
 from jaxscale.fitting.rows import Rows
 from jaxscale.fitting.transformer import prior
+from jaxscale.fitting.transformer.calibration import Outcomes
 from jaxscale.fitting.transformer.utilisation import mfu
 from jaxscale.laws.counts import sample_tokens
 
@@ -23,6 +24,7 @@ _NEXT_TESTS = {
     "network": "The likely cause is the network between nodes. Run the same batch per device on "
     "one node: if that is normal, test the network with nccl-tests or `jaxscale bench`, and look "
     "for a fallback to sockets with NCCL_DEBUG=INFO.",
+    "loader": "Its timers put that down to the wait for data.",
     "rate": "Times the devices it would be normal: is the rate one device's, as torchtitan's `tps` "
     "is? If so, give the whole job's.",
     "host": "With so little work in a micro-batch, the likely cause is the host: kernel launches "
@@ -61,14 +63,20 @@ def standings(rows: Rows, step_time: np.ndarray) -> tuple[Standing, ...]:
     return tuple(Standing(row, *one) for row, one in zip(judged.tolist(), figures, strict=True))
 
 
-def _cause(run: Rows, standing: Standing) -> str:
-    """Whether a misread rate or a broken network could explain the loss, or else where to look."""
-    layout = run.layout
+def _cause(run: Rows, standing: Standing, outcomes: Outcomes) -> str:
+    """Whether a timer, a misread rate or a broken network explains the loss, or where to look."""
+    layout, half = run.layout, 1 - np.sqrt(standing.mfu / standing.usual_mfu)
+    data, sync = (
+        (part / outcomes.step_time)[standing.row]
+        for part in (outcomes.data_time, outcomes.sync_time)
+    )
+    if data > half:
+        return "loader"
     if standing.usual_mfu_low < standing.mfu * layout.devices[0] < standing.usual_mfu_high * 1.2:
         return "rate"
     slowed = run.replace(cluster=run.cluster._replace(link=_BROKEN_NETWORK * run.cluster.link))
     loss = prior().step(slowed).total / prior().step(run).total
-    if loss[0] > np.sqrt(standing.usual_mfu / standing.mfu):
+    if sync > half or (np.isnan(sync) and 1 - 1 / loss[0] > half):
         return "network"
     length = sample_tokens(run.model, layout.sequence_length)
     tokens = layout.batch_per_device * length / layout.context_parallel
@@ -81,7 +89,7 @@ def _peak(rows: Rows) -> np.ndarray:
     return np.select([bits <= 4, bits <= 8], [cluster.fp4_speedup, cluster.fp8_speedup], 1.0)
 
 
-def findings(rows: Rows, judged: tuple[Standing, ...]) -> list[Finding]:
+def findings(rows: Rows, judged: tuple[Standing, ...], outcomes: Outcomes) -> list[Finding]:
     """A run quicker than its devices can be, and the run that is furthest below the usual."""
     found, peak = [], _peak(rows)
     if over := [one for one in judged if one.mfu > _MOST_REACHED * peak[one.row]]:
@@ -99,20 +107,23 @@ def findings(rows: Rows, judged: tuple[Standing, ...]) -> list[Finding]:
         message = (
             f"On {run.layout.devices[0]:,.0f} x {run.accelerator[0]} the run reaches "
             f"{worst.mfu:.0%} of the peak, far below the usual {worst.usual_mfu:.0%}."
-            f"{more} {_NEXT_TESTS[_cause(run, worst)]}"
+            f"{more} {_NEXT_TESTS[_cause(run, worst, outcomes)]}"
         )
         found.append(Finding("low_utilisation", message))
     return found
 
 
-def verdict(standings: Sequence[Standing], runs: int, codes: Sequence[str], is_sound: bool) -> str:
+def verdict(
+    standings: Sequence[Standing], step_times: np.ndarray, codes: Sequence[str], is_sound: bool
+) -> str:
     """Whether the runs are normal for their layouts. With a known fault, none is called so."""
     if "impossible_memory" in codes:
         return "These runs cannot be the job that is described: its state would not have fitted."
     if not standings:
+        missing = "--measured-on" if np.any(step_times > 0) else "a step time and --measured-on"
         return (
-            f"Calibrated on {plural(runs, 'run')}. With a step time and --measured-on, it would "
-            "say whether that speed is normal."
+            f"Calibrated on {plural(len(step_times), 'run')}. With {missing}, it would say whether "
+            "that speed is normal."
         )
     if "impossible_figure" in codes:
         return "These figures cannot be right: no training gets so much from these devices."

@@ -32,6 +32,11 @@ def posterior_of(fit: FitResult, measured_on: str | None, memory: Amount) -> Pos
         raise InputError(
             f"fit: got a {type(fit).__name__}. Give what jaxscale.fit or load returns."
         )
+    if fit.posterior is None and len(fit.measurements.runs):
+        raise InputError(
+            "This fit holds traces or recorded steps of one device count, which give a diagnosis "
+            "and no forecast. Fit them with a run on another count, or with --model."
+        )
     if fit.posterior is None:
         raise InputError(
             "This fit holds all-reduce times and no training runs, so it has no step time. Fit "

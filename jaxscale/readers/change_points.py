@@ -22,7 +22,7 @@ class Shift(NamedTuple):
             and `quicker` for one that only speeds up.
         start: the first figure that is off the earlier pace.
         taken: the figures that give the run's pace: those of a slowdown that has lasted, or else
-            the longest phase.
+            the longest phase at the pace that it held most.
     """
 
     kind: Literal["sudden", "gradual", "passing", "quicker"]
@@ -38,6 +38,12 @@ def _without_spikes(logs: np.ndarray) -> np.ndarray:
     local = np.pad(np.median(windows, axis=1), _FEWEST - 1, mode="edge")
     reach = 2 * np.quantile(np.abs(np.diff(logs)), 0.7)
     return np.clip(logs, local - reach, local + reach)
+
+
+def _jump_gains(logs: np.ndarray) -> np.ndarray:
+    """The squares that a single jump explains, after each figure but the last."""
+    before = np.arange(1, len(logs))
+    return np.cumsum(logs - logs.mean())[:-1] ** 2 * len(logs) / (before * before[::-1])
 
 
 def _best_stretch(logs: np.ndarray, fewest: int, fewest_last: int) -> tuple[float, int, int]:
@@ -90,16 +96,19 @@ def _edges(logs: np.ndarray, least: float) -> list[int]:
         edges = sorted({*edges, first + start, first + end}) if gain else edges
     while len(edges) > 2 and (strengths := _strengths(logs, edges, least)).min() < 1:
         del edges[1 + int(strengths.argmin())]
+    # A spell shorter than the least phase was stretched to it, so each cut is placed once more.
+    for at in range(1, len(edges) - 1):
+        gains = _jump_gains(logs[edges[at - 1] : edges[at + 1]])
+        edges[at] = edges[at - 1] + _FEWEST + int(gains[_FEWEST - 1 : 1 - _FEWEST].argmax())
     return edges
 
 
 def _ramp(logs: np.ndarray) -> int | None:
     """Where a steady climb starts, if one fits the figures better than any single jump."""
-    at, centred = np.arange(len(logs)), logs - logs.mean()
-    starts = np.unique(np.linspace(0, len(logs) - 2, 32).astype(int))
+    at, starts = np.arange(len(logs)), np.unique(np.linspace(0, len(logs) - 2, 32).astype(int))
     by_ramp = [np.corrcoef(np.maximum(at - start, 0), logs)[0, 1] ** 2 for start in starts]
-    by_jump = np.cumsum(centred)[:-1] ** 2 * len(logs) / (at[1:] * at[:0:-1]) / np.sum(centred**2)
-    return int(starts[np.argmax(by_ramp)]) if max(by_ramp) > by_jump.max() else None
+    by_jump = _jump_gains(logs).max() / (len(logs) * logs.var())
+    return int(starts[np.argmax(by_ramp)]) if max(by_ramp) > by_jump else None
 
 
 def find_shift(times: np.ndarray, least: float = LEAST_CHANGE) -> Shift | None:
@@ -114,14 +123,21 @@ def find_shift(times: np.ndarray, least: float = LEAST_CHANGE) -> Shift | None:
     logs = _without_spikes(np.log(times))
     phases = [slice(*ends) for ends in pairwise(_edges(logs, least))]
     paces = np.array([np.median(logs[phase]) for phase in phases])
-    last, longest = phases[-1], max(reversed(phases), key=lambda phase: phase.stop - phase.start)
-    step = np.log1p(least)
+    last, step = phases[-1], np.log1p(least)
+    sizes = np.array([phase.stop - phase.start for phase in phases])
+    at_that_pace = (np.abs(paces - paces[:, None]) < step) @ sizes
+    longest = phases[np.lexsort((sizes, at_that_pace))[-1]]
     if paces[-1] > paces.min() + step:
         taken = last if len(logs) - last.start >= min(_LASTING * len(logs), _LONG) else longest
         quick = int(np.flatnonzero(paces <= paces.min() + step / 2)[-1])
         before = phases[quick]
         if (ramp := _ramp(logs[before.start :])) is not None:
-            return Shift("gradual", before.start + ramp, before, last, taken)
+            end = max(_FEWEST, (len(logs) - before.start - ramp) // 10)
+            first = slice(before.start, before.start + max(ramp, end))
+            now = slice(len(logs) - end, len(logs))
+            return Shift(
+                "gradual", before.start + ramp, first, now, now if taken == last else taken
+            )
         jump = quick + int(np.diff(paces[quick:]).argmax()) + 1
         return Shift("sudden", phases[jump].start, before, last, taken)
     rises = paces - np.minimum.accumulate(paces)

@@ -83,6 +83,19 @@ def _device_counts(found: dict[File, Records], request: ReadOptions) -> list[lis
     )
 
 
+def _refuse_unused(found: dict[File, Records], request: ReadOptions) -> None:
+    """Refuse `--column` and `--table` where nothing has columns, unless one names a log's pace."""
+    if not found or any(records.has_columns or records.sheets for records in found.values()):
+        return
+    logged = [item for records in found.values() for item in records.logged]
+    own = {item.pace_name.removeprefix("its ") for item in logged if isinstance(item, Run)}
+    if request.tables or set(request.columns) - own:
+        raise InputError(
+            f"{'--table' if request.tables else '--column'}: is for tables and histories, and "
+            f"{listing((file.name for file in found), 3)} is none. Drop it."
+        )
+
+
 def _traces(found: dict[File, Records], skipped: list[str]) -> list[Trace]:
     """The traces. JAX's copy for viewers is passed over beside its original, and refused alone."""
     if all(records.format != xplane.FORMAT for records in found.values()):
@@ -110,6 +123,7 @@ def _read_parts(source: Source, request: ReadOptions, split: bool) -> tuple[list
     for file in list_files(os.fspath(path) for path in paths):
         with _skipping(file, skipped):
             found[file] = read_records(file, request)
+    _refuse_unused(found, request)
     ranks = [Path(file.path) for file in found if found[file].format == recorded_files.FORMAT]
     parts = [Part(read_recorded(ranks), "recorded")] if ranks else []
     traces = _traces(found, skipped)

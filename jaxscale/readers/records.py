@@ -30,16 +30,18 @@ class Records(NamedTuple):
     logged: Sequence[Run | LoggedSweep] = ()
     doubts: Sequence[Doubt] = ()
     trace: Trace | None = None
+    has_columns: bool = False
 
 
 def _from_history(name: str, format: str, runs: list[Run], request: ReadOptions) -> Records:
-    return Records(format, logged=runs, doubts=() if request.columns else unit_doubts(name, runs))
+    doubts = () if request.columns else unit_doubts(name, runs)
+    return Records(format, logged=runs, doubts=doubts, has_columns=True)
 
 
 def _from_sheets(name: str, sheets: list[Sheet], request: ReadOptions) -> Records:
     sheet = finding.choose(name, finding.likeliest(sheets), request.tables)
     if (step := exports.step_column(sheet)) is None:
-        return Records(sheet.format, [sheet])
+        return Records(sheet.format, [sheet], has_columns=True)
     runs = exports.read_history(sheet, step, request)
     return _from_history(name, exports.describe(sheet), runs, request)
 

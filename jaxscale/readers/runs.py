@@ -107,9 +107,8 @@ def _of_file(name: str, format: str) -> dict[str, Any]:
 
 def trace_parts(traces: Sequence[Trace], request: ReadOptions, alone: bool) -> Iterator[Part]:
     """A part for each traced job. Beside logs or tables, the flags that pick figures are theirs."""
-    named = {"--pattern": request.pattern, "--column": request.columns, "--table": request.tables}
-    if alone and (unused := [name for name, value in named.items() if value]):
-        raise InputError(f"{unused[0]}: is for logs and tables, and a trace is neither. Drop it.")
+    if alone and request.pattern:
+        raise InputError("--pattern: is for logs, and a trace is none. Drop it.")
     jobs = find_jobs(traces)
     counts: list[int | None] = [*request.devices] if alone or not request.devices[1:] else []
     if len(counts) not in (0, 1, len(jobs)):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from benchmarks.slowdowns import megatron_log, steady
+from jaxscale.core.errors import InputError
 from jaxscale.readers import read
 from jaxscale.readers.change_points import find_shift
 
@@ -92,3 +93,69 @@ def test_a_slow_rank_shows_in_megatrons_passes_and_not_its_sync_timer(write):
 def test_a_pipelines_stages_are_no_stragglers(write):
     run, _ = one_run(write, late=0.3, stages=2)
     assert "straggler_time" not in run and run["sync_time"] == approx(0.05)
+
+
+def test_a_links_bursts_are_part_of_the_pace_too(write):
+    run, _ = one_run(write, sync=np.where(AT % 5 == 2, 3.05, 0.05))
+    assert (run["step_time"], run["sync_time"]) == approx((1.67, 0.65), rel=0.03)
+
+
+def test_bursts_reach_a_step_time_that_is_logged_beside_the_rate(write):
+    waits = np.where(AT % 4 == 2, 2.0, 0.0)
+    rows = (f"{at},{100 / (1 + wait)},{1 + wait},{wait}\n" for at, wait in enumerate(waits))
+    text = "step,samples_per_second,step_time,data_time\n" + "".join(rows)
+    run = read(write(text, "history.csv"), devices=8).runs.iloc[0]
+    assert (run["step_time"], run["throughput"]) == approx((1.5, 100 / 1.5), rel=0.02)
+
+
+@pytest.mark.parametrize("phase", [0, 1], ids=["always met", "always missed"])
+def test_timms_running_means_show_bursts_that_its_lines_do_not(write, phase):
+    waits = np.where(np.arange(1000) % 5 == phase, 2.0, 0.0)
+    text = ""
+    for at in range(0, 1000, 50):
+        now, mean = 1 + waits[at], 1 + waits[: at + 1].mean()
+        text += (
+            f"Train: 0 [{at:>4d}/1000]  Time: {now:.3f}s, {512 / now:>7.2f}/s  ({mean:.3f}s, "
+            f"{512 / mean:>7.2f}/s)  LR: 1e-4  Data: {now - 1:.3f} ({mean - 1:.3f})\n"
+        )
+    run = read(write(text), devices=8).runs.iloc[0]
+    assert (run["step_time"], run["data_time"]) == approx((1.4, 0.4), rel=0.02)
+
+
+def test_a_summary_of_the_whole_run_does_not_hide_a_slowdown(write):
+    ends = np.cumsum(np.where(np.arange(600) < 360, 5, 6))
+    bars = "".join(
+        f" 50%|# | {at}/600 [{end // 60:02}:{end % 60:02}<00:00,  5.00s/it]\n"
+        for at, end in enumerate(ends, 1)
+    )
+    summary = (
+        f"{{'train_runtime': {ends[-1]}, 'train_samples_per_second': {64 * 600 / ends[-1]:.3f}, "
+        f"'train_steps_per_second': {600 / ends[-1]:.3f}, 'train_loss': 1.0, 'epoch': 1.0}}\n"
+    )
+    found = read(write(bars + summary), devices=8)
+    assert found.changes[0].step == approx(360, abs=20)
+    assert found.runs["step_time"][0] == approx(6, rel=0.01)
+
+
+def test_a_brief_spell_in_a_long_run_is_not_stretched():
+    times = np.exp(np.random.default_rng(0).normal(0, 0.01, 2000))
+    times[1000:1150] *= 1.4
+    assert find_shift(times)[:4:3] == ("passing", slice(1000, 1150))
+
+
+def test_two_phases_at_one_pace_outweigh_a_longer_one_between(write):
+    run, _ = one_run(write, compute=NOISE + 0.5 * ((AT >= 17) & (AT < 43)))
+    assert run["step_time"] == approx(1.07, rel=0.01)
+
+
+def test_a_batch_that_ramps_up_is_no_slowdown(write):
+    text = "".join(f"batch {size} took {size / 64}\n" for size in [32] * 30 + [64] * 20)
+    pattern = r"batch (?P<global_batch>\d+) took (?P<step_time>\S+)"
+    found = read(write(text), devices=8, pattern=pattern)
+    assert not found.changes and found.runs["global_batch"][0] == 64
+
+
+@pytest.mark.parametrize("flags", [{"column": "loss"}, {"table": 2}])
+def test_a_flag_for_tables_is_refused_for_a_log(write, flags):
+    with pytest.raises(InputError, match="is for tables"):
+        read(write(megatron_log(9)), **flags)

@@ -158,7 +158,7 @@ def test_a_slowdown_leads_the_findings_and_is_stored(log, tmp_path):
 
 def test_steady_runs_that_disagree_are_not_averaged(log, tmp_path):
     result = jaxscale.fit([log("a"), log("b", sync=0.264)])
-    assert codes(result)[0] == "runs_disagree" and "disagree by 20%" in repr(result)
+    assert codes(result)[0] == "runs_differ" and "disagree by 20%" in repr(result)
     assert result.predict(16)["step_time"][0] == approx(1.284, rel=0.02)
     result.save(tmp_path / "fit.json")
     assert jaxscale.load(tmp_path / "fit.json").findings == result.findings
@@ -173,9 +173,62 @@ def test_the_most_runs_that_agree_set_the_pace(log):
 @pytest.mark.parametrize(("at_8", "is_reported"), [([100, 101], True), ([100, 88], False)])
 def test_bare_figures_disagree_only_beyond_the_other_repeats(at_8, is_reported):
     runs = pd.DataFrame({"devices": [8, 8, 16, 16], "throughput": [*at_8, 190, 150]})
-    assert ("runs_disagree" in codes(jaxscale.fit(runs))) == is_reported
+    assert ("runs_differ" in codes(jaxscale.fit(runs))) == is_reported
 
 
 def test_steps_that_generate_are_not_blamed_on_the_all_reduce():
     runs = pd.DataFrame({"devices": [8, 16], "throughput": [4, 5], "unit": "prompts/s"})
     assert codes(jaxscale.fit(runs))[0] == "cause_unclear"
+
+
+def test_logs_at_two_batches_are_compared_as_measured(log):
+    found = jaxscale.compare(log("a"), log("b", batch=16, compute=0.2, data=0, sync=0.0575))
+    assert found.differences[0].change.value == approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(("length", "seconds", "is_worse"), [(8192, 2, False), (2048, 0.8, True)])
+def test_two_sequence_lengths_are_compared_in_tokens(length, seconds, is_worse):
+    def run(length, seconds):
+        columns = {"throughput": 64 / seconds, "unit": "samples/s", "sequence_length": length}
+        return pd.DataFrame([{"devices": 8, "global_batch": 64} | columns])
+
+    found = jaxscale.compare(run(4096, 1), run(length, seconds))
+    assert (found.differences[0].unit, found.regressed) == ("tokens/s", is_worse)
+
+
+def test_a_larger_model_is_not_blamed_on_the_devices(log):
+    before, after = (jaxscale.read(log(str(n), compute=n * NOISE)).runs for n in (1, 2))
+    found = jaxscale.compare(before.assign(layers=24), after.assign(layers=48))
+    assert found.cause is None and "layers from 24 to 48" in found.explanation
+
+
+@pytest.mark.parametrize(
+    "untimed",
+    [np.where(np.arange(40) % 8 == 3, 3, 0.01), np.where(np.arange(40) < 35, 0.01, 0.4)],
+    ids=["stalls", "a late slowdown"],
+)
+def test_time_lost_outside_the_pace_is_not_ruled_out(log, untimed):
+    (row,) = jaxscale.compare(log("a"), log("b", untimed=untimed)).differences
+    assert row.verdict == "unclear" and row.change.low < -0.25
+
+
+@pytest.mark.parametrize(("slow_figures", "is_worse"), [(40, True), (6, False)])
+def test_attempts_in_one_log_count_by_their_steps(log, slow_figures, is_worse):
+    after = log("b", figures=20)
+    after.write_text(2 * after.read_text() + megatron_log(slow_figures, sync=0.3))
+    assert jaxscale.compare(log("a"), after).regressed == is_worse
+
+
+def test_what_would_mislead_a_guard_is_refused(log):
+    with pytest.raises(jaxscale.InputError, match="only its first step"):
+        jaxscale.compare(log("a"), log("b", figures=1))
+    with pytest.raises(jaxscale.InputError, match="any loss"):
+        jaxscale.compare(log("a"), log("a"), tolerance=1)
+
+
+@pytest.mark.parametrize(
+    ("parts", "blamed"),
+    [({"data": 4}, "wait for data"), ({"sync": 4}, "is the network"), ({"compute": 5}, "fp32")],
+)
+def test_low_utilisation_follows_the_timers(log, parts, blamed):
+    assert blamed in dict(jaxscale.fit(log("run", **parts), **LLAMA).findings)["low_utilisation"]

@@ -149,7 +149,9 @@ def verdict(guarding: Sequence[Difference], tolerance: float) -> str:
         return f"B is {'; '.join(changed)}."
     speeds = [row for row in guarding if row.quantity != "latency"]
     losses = (
-        (row.change.high or 0) if row.quantity == "step_time" else -(row.change.low or 0)
+        1 - 1 / (1 + (row.change.high or 0))
+        if row.quantity == "step_time"
+        else -(row.change.low or 0)
         for row in speeds
     )
     loss = max(losses, default=0)

@@ -124,7 +124,7 @@ def _paces(
     direct = {
         size: pair
         for size, pair in pairs.items()
-        if pair.pace and (not fits or (pair.is_steady and pair.is_same_step))
+        if pair.pace and (not fits or pair.is_steady or pair.changed("sequence_length"))
     }
     if fits is None:
         if lacking := sorted(set(sizes or ()) - direct.keys()):
@@ -161,9 +161,10 @@ def _why(
         parts = runs.explain(alike[-1], a.measurements, b.measurements).parts if alike else ()
         return Growth(None, "", parts)
     top = max(changed, key=lambda row: abs(np.log1p(row.change.value or 0)))
-    if top.devices not in pairs:
+    if not pairs:
         return Growth(None, "The files cannot tell why: run both on the same devices.")
-    why = runs.explain(pairs[top.devices], a.measurements, b.measurements)
+    nearest = min(pairs, key=lambda size: abs(np.log(size / (top.devices or 1))))
+    why = runs.explain(pairs[nearest], a.measurements, b.measurements)
     return why if worse else why._replace(cause=None)
 
 
@@ -192,6 +193,8 @@ def compare(
         InputError: the units differ, or the two hold nothing in common.
     """
     slack = units.parse_share(tolerance, "--tolerance")
+    if slack >= 1:
+        raise InputError(f"--tolerance: {tolerance} would let any loss pass. Write, say, 1%.")
     asked = ",".join(map(str, np.ravel(np.asarray(devices, object))))
     sizes = None if devices is None else units.parse_wholes(asked, "--devices")
     if sizes and len(sizes) > MAX_SIZES:
@@ -213,7 +216,10 @@ def compare(
         rows = [*allreduce.differences(links[0], links[1], slack)]
         if links[0].traced or links[1].traced:
             # Inside a step, a collective also slows when more of it is hidden, which is no loss.
+            # It varies so much from run to run that it only serves to explain a change of pace.
+            is_changed = any(row.verdict in ("better", "worse") for row in found)
             rows = [row._replace(guards=False) for row in rows if row.quantity != "latency"]
+            rows *= is_changed
         found += rows
         notes += allreduce.cautions(links[0], links[1])
     if not found:

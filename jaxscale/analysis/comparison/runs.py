@@ -11,6 +11,7 @@ from jaxscale.analysis.comparison.differences import (
     LEAST_NOISE,
     PRIOR_FREEDOM,
     Difference,
+    judge,
     of_draws,
 )
 from jaxscale.core.columns import about
@@ -23,8 +24,10 @@ from jaxscale.fitting.scaling.inference import run_noise
 from jaxscale.fitting.transformer.fit import timed
 from jaxscale.readers.tabular.sheet import as_text
 
-_SETTINGS = ("nodes", "batch_per_device", *about("layout"), "model", "accelerator", "transport")
+_WORK = ("global_batch", "sequence_length", "params", "layers", "hidden", "ffn", "experts")
+_SETTINGS = ("nodes", "batch_per_device", *about("layout", "model"), "accelerator", "transport")
 _MOST_LAYOUTS, _MOST_REPEATS = 32, 16
+_SAME_WORK = 0.05
 _MORE_STALLS = 0.05
 
 
@@ -56,8 +59,10 @@ class Pair(NamedTuple):
     @property
     def is_same_step(self) -> bool:
         """Whether a step is the same work on both sides, as far as they say."""
-        sizes = self.changed("global_batch", "sequence_length").values()
-        return all(abs(b / a - 1) < 0.02 for a, b in sizes)
+        sizes = [*self.changed(*_WORK).values()]
+        if self.has("throughput") and self.has("step_time") and not self.changed("unit"):
+            sizes.append([_first(runs, "throughput") * _first(runs, "step_time") for runs in self])
+        return all(abs(b / a - 1) < _SAME_WORK for a, b in sizes)
 
     @property
     def is_steady(self) -> bool:
@@ -72,41 +77,85 @@ class Pair(NamedTuple):
         return "step_time" if self.has("step_time") and self.is_same_step else None
 
 
+def _runs(read: Measurements) -> pd.DataFrame:
+    """The timed runs, with `is_odd` for those set aside, and `ending` for a late slowdown.
+
+    An attempt that the others in its own file contradict is left out: it is no repeat.
+    """
+    runs = read.all_runs.assign(is_odd=lambda table: np.arange(len(table)) >= len(read.runs))
+    sources = runs.reindex(columns=["source"])["source"].astype(str)
+    lasting = (change for change in read.changes if change.kind in ("sudden", "gradual"))
+    endings = {change.source: change._replace(before=change.taken).ratio for change in lasting}
+    runs["ending"] = sources.map(endings).astype(float).fillna(1)
+    return runs[timed(runs) & ~(runs["is_odd"] & sources.str.contains(r", run \d+$"))]
+
+
+def _in_tokens(pair: Pair) -> Pair:
+    """Samples of two lengths, or samples and tokens, as tokens."""
+    if not pair.changed("sequence_length", "unit"):
+        return pair
+    sides = []
+    for runs in pair:
+        if _first(runs, "unit") == "samples/s" and (length := _first(runs, "sequence_length")):
+            runs = runs.assign(throughput=runs["throughput"] * length, unit="tokens/s")
+        sides.append(runs)
+    return Pair(*sides)
+
+
 def pairs(a: Measurements, b: Measurements) -> dict[int, Pair]:
     """For each device count that both ran, the most alike layouts, at the largest batch."""
     sides: list[dict[Any, pd.DataFrame]] = []
-    for runs in (read.all_runs[timed(read.all_runs)] for read in (a, b)):
+    for runs in map(_runs, (a, b)):
         sides.append(dict(iter(runs.groupby("devices"))) if len(runs) else {})
     found = {}
     for devices in sorted(sides[0].keys() & sides[1].keys()):
         groups = (side[devices].groupby(layouts(side[devices])) for side in sides)
         some = ([runs for _, runs in group][-_MOST_LAYOUTS:] for group in groups)
-        found[int(devices)] = max(
+        pair = max(
             (Pair(*two) for two in product(*some)),
             key=lambda p: (p.is_same_step, -len(p.changed(*_SETTINGS)), np.nan_to_num(p.batch)),
         )
+        found[int(devices)] = _in_tokens(pair)
     return found
 
 
+def _left_out(runs: pd.DataFrame) -> float:
+    """How many times longer steps are with their stalls, at the pace that the runs end with."""
+    stalls = runs.reindex(columns=["stall_share"])["stall_share"].astype(float).fillna(0)
+    return float((runs["ending"] / (1 - stalls.clip(upper=0.99))).median())
+
+
 def difference(pair: Pair, tolerance: float) -> Difference:
-    """The change in pace, against the scatter of repeats and of each run's own steps."""
+    """The change in pace, against the scatter of repeats and of each run's own steps.
+
+    Time that B loses outside its steady pace may be chance, so it only widens the interval.
+    """
     quantity = pair.pace or ""
     logs = [np.log(runs[quantity].to_numpy(float)) for runs in pair]
     squares = PRIOR_FREEDOM * LEAST_NOISE**2 + sum(len(side) * side.var() for side in logs)
     repeats = squares / (PRIOR_FREEDOM + sum(map(len, logs)) - 2)
     own = [np.nan_to_num(standard_errors(runs) ** 2).mean() for runs in pair]
     a, b = (
-        np.median(side) + np.sqrt((repeats + error) / len(side)) * run_noise()
-        for side, error in zip(logs, own, strict=True)
+        np.median(side[~runs["is_odd"]]) + np.sqrt((repeats + error) / len(side)) * run_noise()
+        for runs, side, error in zip(pair, logs, own, strict=True)
     )
     unit = "s" if quantity == "step_time" else str(_first(pair.a, "unit") or "samples/s")
     batch = pair.batch if pair.is_same_step and pair.batch > 0 else None
     devices = int(pair.a["devices"].iloc[0])
-    return of_draws(quantity, unit, a, b, tolerance, devices=devices, global_batch=batch)
+    row = of_draws(quantity, unit, a, b, tolerance, devices=devices, global_batch=batch)
+    if (hidden := _left_out(pair.b) / _left_out(pair.a)) < 1 + _MORE_STALLS:
+        return row
+    low, high = (1 + (end or 0) for end in row.change[1:3])
+    if quantity == "step_time":
+        change = row.change._replace(high=high * hidden - 1)
+    else:
+        change = row.change._replace(low=low / hidden - 1)
+    return row._replace(change=change, verdict=judge(change, tolerance, quantity == "throughput"))
 
 
 def explain(pair: Pair, a: Measurements, b: Measurements) -> Growth:
     """How the step changed, which part of it did, and which settings differ."""
+    pair = Pair(*(runs[~runs["is_odd"]] for runs in pair))
     changed = pair.changed("global_batch", *_SETTINGS).items()
     settings = listing((f"{k} from {as_text(x)} to {as_text(y)}" for k, (x, y) in changed), 4)
     said = f" B changes {settings}." if settings else ""
@@ -127,11 +176,11 @@ def explain(pair: Pair, a: Measurements, b: Measurements) -> Growth:
 def cautions(pair: Pair) -> Iterator[str]:
     """What the steady paces leave out."""
     if not pair.is_same_step:
-        yield "The batches differ, so each side is taken at its own."
+        yield "The batches or the models differ, so each side is taken at its own."
     if pair.has("stall_share"):
         a, b = (runs["stall_share"].median() for runs in pair)
         if abs(b - a) > _MORE_STALLS:
             yield (
-                f"Stalls, such as checkpoints, take {a:.0%} of A's time and {b:.0%} of B's. The "
-                "paces leave them out."
+                f"Stalls, and time that a log does not count, take {a:.0%} of A's time and {b:.0%} "
+                "of B's. The paces leave them out."
             )

@@ -12,7 +12,7 @@ from jaxscale.analysis.entry import Source, fit_measurements
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import Measurements
 from jaxscale.readers import files
-from jaxscale.readers.logs.completion import NO_COUNT
+from jaxscale.readers.logs.completion import GUESSED_COUNT, NO_COUNT
 
 _STORED = re.compile(rb'"format"\s*:\s*"jaxscale\.fit"')
 
@@ -40,6 +40,9 @@ def _read(source: Any, devices: int | None, reading: dict[str, Any]) -> Measurem
             remedy = "does not say how many devices ran. Give --devices, with that one count."
             raise InputError(f"{str(error).partition(NO_COUNT)[0]}{remedy}") from None
         return readers.read(source, devices=devices, **reading)
+    is_guessed = any(GUESSED_COUNT in warning for warning in read.warnings)
+    if devices and is_guessed and len(set(read.runs.get("devices", ()))) == 1:
+        return readers.read(source, devices=devices, **reading)
     return read
 
 
@@ -61,5 +64,10 @@ def opened(
         raise InputError(
             f"{name or 'a trace'}: marks no steps, so it has no pace to compare. Record it with "
             "the profiler's step(), or with StepTraceAnnotation."
+        )
+    if set(result.measurements.runs.get("steady_steps", ())) == {0}:
+        raise InputError(
+            f"{name or 'a log'}: times only its first step, which includes warm-up. Give the log "
+            "of a longer run."
         )
     return result, Side(name, result._verdict), is_read

@@ -1,11 +1,12 @@
 """What a log states, as rows of the measurement tables and an account of where each came from."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS, TIMERS
+from jaxscale.core.columns import DEGREES, RUN_COLUMNS, SHAPE_COLUMNS
 from jaxscale.core.errors import InputError
 from jaxscale.core.tables import PaceChange
 from jaxscale.core.units import format_number, plural
@@ -14,11 +15,12 @@ from jaxscale.readers.counts import accelerator_in, counts_in, counts_in_path
 from jaxscale.readers.logs.crosscheck import Rate, amount_of_a_step, check_sweep, cross_check
 from jaxscale.readers.logs.log import Fact, Facts, LoggedSweep, Run, product
 from jaxscale.readers.logs.shape import contradicts_params
-from jaxscale.readers.logs.steady import Steady
+from jaxscale.readers.logs.steady import Steady, steady
 from jaxscale.readers.measures import Measure
 from jaxscale.readers.request import ReadOptions
 
 Rows = list[dict[str, Any]]
+GUESSED_COUNT = "If that is not the whole job's count, give --devices."
 NO_COUNT = (
     "neither the file nor its path says how many devices ran. "
     "Give --devices, with one count for each file, as in --devices 1,8,32."
@@ -88,7 +90,7 @@ def _add_counts(known: _Known, origin: Origin, name: str) -> list[str]:
         known.drop("nodes")
     took = f"took {plural(used.value, 'device')} from "
     if used is named or used is likely:
-        return [f"{took}{used.how}. If that is not the whole job's count, give --devices."]
+        return [f"{took}{used.how}. {GUESSED_COUNT}"]
     if given and stated and stated.value != given.value:
         return [f"{took}--devices, but the log states {stated.value:g}."]
     if used is stated and named and named.value != used.value:
@@ -195,28 +197,32 @@ def _pace_change(known: _Known, rate: Rate, place: str) -> PaceChange | None:
     return PaceChange(place, change.kind, step, change.line or None, before, after, taken, unit)
 
 
-def _add_variation(known: _Known, run: Run, pace: Steady) -> list[str]:
+def _add_variation(known: _Known, run: Run, pace: Steady, unseen: float) -> Iterator[str]:
     known.add("spread", Fact(pace.spread))
     known.add("steady_steps", Fact(pace.spread).means(pace.figures))
-    known.add("stall_share", Fact(pace.stall_share))
+    known.add("stall_share", Fact(1 - (1 - pace.stall_share) * (1 - unseen)))
     for name, fact in pace.timers.items():
-        known.add(name, fact)
-    for name in TIMERS:
-        if known[name].value > known["step_time"].value:
-            known.drop(name)
+        if fact.value > known["step_time"].value:
+            yield f"left out {name}: {fact.value:g} s is longer than a step. Check its unit."
+        else:
+            known.add(name, fact)
     if run.warm_up and pace.figures == 1 and pace.first_line in run.pace.lines[:1]:
-        return ["has one timed step, which may include warm-up. A longer log is safer."]
-    return []
+        known.add("steady_steps", Fact(0))
+        yield "has one timed step, which may include warm-up. A longer log is safer."
 
 
 def _add_timing(known: _Known, run: Run, place: str) -> tuple[list[str], PaceChange | None]:
-    stated, better, doubts = cross_check(run, known)
+    own = steady(run)
+    if own and own.bursts and known["step_time"]:
+        known["step_time"] = known["step_time"].means(known["step_time"].value + own.bursts)
+    stated, better, doubts, changed, unseen = cross_check(run, own, known)
     if (taken := better or stated) is None:
         raise InputError(f"{place}: has no timed step past start-up. Give the log of a longer run.")
     if better and better.unit == "steps/s":
         known["step_time"] = Fact(1 / better.value, how=f"by {better.pace.name}")
     _add_pace(known, *_figure(stated, better), place)
-    return doubts + _add_variation(known, run, taken.steady), _pace_change(known, taken, place)
+    doubts += _add_variation(known, run, taken.steady, unseen)
+    return doubts, _pace_change(known, changed or taken, place)
 
 
 def _run_rows(known: _Known, run: Run, origin: Origin) -> Reading:

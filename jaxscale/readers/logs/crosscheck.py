@@ -97,33 +97,52 @@ def _others(run: Run, known: Mapping[str, Fact], own: Steady | None) -> list[Rat
     return [rate for rate in rates if 0 < rate.value < math.inf]
 
 
-def cross_check(run: Run, known: Mapping[str, Fact]) -> tuple[Rate | None, Rate | None, list[str]]:
-    """The stated rate, the rate that replaces it if any does, and what deserves a warning."""
-    figure = steady(run)
+class Checked(NamedTuple):
+    """The stated rate, the rate that replaces it if any does, and what deserves a warning.
+
+    Attributes:
+        changed: a rate that shows a change of pace.
+        unseen: the share of the time stamps' step that the stated rate leaves out.
+    """
+
+    stated: Rate | None
+    better: Rate | None
+    warnings: list[str]
+    changed: Rate | None = None
+    unseen: float = 0.0
+
+
+def cross_check(run: Run, figure: Steady | None, known: Mapping[str, Fact]) -> Checked:
+    """Check a run's own steady `figure`."""
     others = _others(run, known, figure)
     if figure is None:
         fallbacks = (o for o in others if o.pace.overrules <= RATE_TOLERANCE)
-        return None, next((o for o in fallbacks if o.pace.error < _ROUGH), None), []
+        return Checked(None, next((o for o in fallbacks if o.pace.error < _ROUGH), None), [])
     stated = _rate(Pace(run.pace_name, run.pace, run.measure, run.error), figure, known)
     if not 0 < stated.value < math.inf:
-        return stated, None, []
+        return Checked(stated, None, [])
     others = [o for o in others if _is_comparable(o, stated, known["accumulation"].value)]
+    # A summary of the whole run hides a change of pace, which its clock shows.
+    changed = next((o for o in others if o.steady.change and run.pace.size == 1), None)
     for other in others:
         if run.error > max(_COARSE, 2 * other.pace.error):
             why = f"is rounded by up to {run.error:.0%}"
         elif _apart(stated, other, other.pace.overrules):
             why = "does not measure steady training"
+        elif other is changed and _apart(stated, other, RATE_TOLERANCE):
+            why = "is a mean over a change of pace"
         else:
             continue
-        return stated, other, [f"took {other.text()}. The {stated.text()} {why}."]
-    apart = [other.text() for other in others if _apart(stated, other, RATE_TOLERANCE)]
+        return Checked(stated, other, [f"took {other.text()}. The {stated.text()} {why}."])
+    apart = [other for other in others if _apart(stated, other, RATE_TOLERANCE)]
     if not apart:
-        return stated, None, []
+        return Checked(stated, None, [], changed)
     warning = (
-        f"took {stated.text()}, but it is {' and '.join(apart)}. Check which of them is the "
-        "pace of steady training, and give that with --run if it is another."
+        f"took {stated.text()}, but it is {' and '.join(map(Rate.text, apart))}. Check "
+        "which of them is the pace of steady training, and give that with --run if it is another."
     )
-    return stated, None, [warning]
+    stamps = (1 - other.value / stated.value for other in apart if other.pace.is_counted)
+    return Checked(stated, None, [warning], unseen=max([0.0, *stamps]))
 
 
 def check_sweep(sweep: LoggedSweep) -> tuple[list[tuple[float, float, float, int]], list[str]]:

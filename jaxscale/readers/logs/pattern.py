@@ -9,7 +9,8 @@ from jaxscale.readers import measures
 from jaxscale.readers.logs.clock import steady_time
 from jaxscale.readers.logs.excerpt import EvenSample, clean, numbered
 from jaxscale.readers.logs.log import Run, Series
-from jaxscale.readers.logs.tags import LOGGED_TIMERS, stated_facts, stated_timers
+from jaxscale.readers.logs.tags import LOGGED_TIMERS, at_last_batch, stated_facts, stated_timers
+from jaxscale.readers.logs.totals import Tags
 from jaxscale.readers.tabular import cells
 from jaxscale.readers.tabular.headers import role_of
 
@@ -78,7 +79,8 @@ def _series(name: str, group: str, found: list[tuple[int, dict[str, str]]]) -> S
 
 
 def _run(name: str, pace: str, found: list[tuple[int, dict[str, str]]]) -> Run:
-    tags = {group: _series(name, group, found) for group in found[0][1] if group != "unit"}
+    tags: Tags = {group: _series(name, group, found) for group in found[0][1] if group != "unit"}
+    tags = at_last_batch(tags)
     facts = stated_facts(tags, _FACTS)
     for group in tags:
         if group != pace and role_of(group) == "metric":

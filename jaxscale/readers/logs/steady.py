@@ -20,6 +20,7 @@ class Steady(NamedTuple):
 
     Attributes:
         timers: the seconds of a step that each of the run's timers took, over the same steps.
+        bursts: the seconds that a loader's or a link's bursts add to the median step.
     """
 
     value: float
@@ -27,6 +28,7 @@ class Steady(NamedTuple):
     last_line: int
     figures: int
     timers: Facts
+    bursts: float = 0.0
     spread: float = np.nan
     stall_share: float = np.nan
     change: "Change | None" = None
@@ -91,17 +93,20 @@ def _at_one_pace(run: Run, pace: Series, timers: dict[str, Series]) -> Steady:
         name: Fact(float(np.median(timer.values[kept])), int(timer.lines[kept][0]) or None)
         for name, timer in timers.items()
     }
-    # A loader that cannot keep up delivers in bursts. Those waits are part of the pace.
-    if "data_time" in timers:
-        seconds = _seconds_a_step(run, value)
-        waits = timers["data_time"].values - parts["data_time"].value
-        bursts = stalled & (waits > (times / usual - 1) * seconds / 2)
+    # A loader or a link that cannot keep up often fails in bursts. Those are part of the pace.
+    seconds, added = _seconds_a_step(run, value), 0.0
+    excess = (times / usual - 1) * seconds
+    for name in (name for name in ("data_time", "sync_time") if name in timers):
+        bursts = stalled & (timers[name].values - parts[name].value > excess / 2)
         if bursts.sum() >= _LEAST_BURSTS:
-            wait = float(waits[bursts].sum()) / pace.size
-            value *= (1 + wait / seconds) ** (1 if run.measure.is_time else -1)
-            parts["data_time"] = parts["data_time"].means(parts["data_time"].value + wait)
+            added += float(excess[bursts].sum() / pace.size)
             stalled &= ~bursts
-    result = Steady(value, int(lines[0]), int(lines[-1]), len(lines), parts)
+            for key, fact in parts.items():
+                more = float((timers[key].values[bursts] - fact.value).sum()) / pace.size
+                parts[key] = fact.means(max(fact.value + more, 0))
+    if added:
+        value *= (1 + added / seconds) ** (1 if run.measure.is_time else -1)
+    result = Steady(value, int(lines[0]), int(lines[-1]), len(lines), parts, added)
     if pace.size < 3:
         return result
     # A stall that follows a fixed number of steps falls on a logged step, however few are logged.

@@ -119,6 +119,21 @@ def _peak_memory(tags: Tags) -> Facts:
     return {"memory": memory, "memory_kind": memory.means(kind or None)}
 
 
+def at_last_batch(tags: Tags) -> Tags:
+    """Only the figures at the final batch size, where it ramps up."""
+    named = (tags[tag] for tag in tags if role_of(tag.rpartition("/")[2]) == "global_batch")
+    batch = next(named, Series.of([]))
+    final = batch.where(batch.values == batch.last().value)
+    if not 1 < final.size < batch.size or (np.diff(batch.values) < 0).any():
+        return tags
+
+    def since(series: Series) -> Series:
+        early = (series.steps < final.steps[0]) | (series.lines < final.lines[0])
+        return series if early.all() else series.where(~early)
+
+    return {tag: since(series) for tag, series in tags.items()}
+
+
 def stated_facts(tags: Tags, roles: Sequence[str] = _FACT_ROLES) -> Facts:
     """The typical value of each tag that names one of `roles`, or a setting."""
     facts: Facts = {}
@@ -216,7 +231,7 @@ def run_from_tags(
 
     `counter` names what their steps are numbered by.
     """
-    tags, may_count_calls = totals.by_optimiser_step(tags, counter)
+    tags, may_count_calls = totals.by_optimiser_step(at_last_batch(tags), counter)
     if set(columns) <= PACES and (run := reinforcement_run(tags, {})).is_timed:
         return run
     sums = totals.running_totals(tags)

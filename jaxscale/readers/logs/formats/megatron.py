@@ -211,7 +211,10 @@ FORMAT = Format(
     ("elapsed time per iteration",),
     read,
     start=r"using world size: \d+(?:[\w ,:-]{0,300}size: \d+)?",
-    context=("using world size: ", "max reserved: "),
+    context=(
+        *("using world size: ", "max reserved: ", "forward-backward", "ward-compute"),
+        *("batch-generator", "all-grads-sync", "params-all-gather", " optimizer ."),
+    ),
     framework="megatron",
     priority=50,  # its steps are a better pace than MLPerf's time to train
 )
