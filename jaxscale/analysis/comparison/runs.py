@@ -1,5 +1,6 @@
 """The runs that both sides made on as many devices: their paces, and why they differ."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class Pair(NamedTuple):
         sizes = [*self.changed(*_WORK).values()]
         if self.has("throughput") and self.has("step_time") and not self.changed("unit"):
             sizes.append([_first(runs, "throughput") * _first(runs, "step_time") for runs in self])
-        return all(abs(b / a - 1) < _SAME_WORK for a, b in sizes)
+        return all(math.isclose(a, b, rel_tol=_SAME_WORK) for a, b in sizes)
 
     @property
     def is_steady(self) -> bool:
