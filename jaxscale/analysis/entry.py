@@ -61,10 +61,11 @@ def fit_measurements(measurements: Measurements, description: Description) -> Fi
         if collective is None:
             raise InputError("no runs and no all-reduce times were found. Check the input.")
         return FitResult(measurements, None, collective, facts.link)
-    measurements = with_one_pace(description.applied_to(measurements))
+    measurements = description.applied_to(measurements)
     if has_shape(runs := measurements.runs):
         tokens = flops_as_tokens(description.with_facts(runs))
         measurements = replace(measurements, runs=runs.assign(**tokens))
+    measurements = with_one_pace(measurements)
     shaped, training = _fit_shapes(measurements, description, collective), None
     series = measurements.runs[timed(measurements.runs if shaped is None else shaped.table)]
     scales = series["devices"].nunique() > 1 or (len(series) and collective is not None)

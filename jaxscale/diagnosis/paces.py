@@ -70,7 +70,7 @@ def disagreements(runs: pd.DataFrame) -> list[Disagreement]:
     logs = _log_times(runs).dropna()
     groups = logs.groupby(layouts(runs))
     ranges, found = (groups.max() - groups.min()).sort_values(ascending=False), []
-    for group in ranges.index[ranges > np.log(_APART)][:_MOST_SHOWN]:
+    for group in ranges.index[ranges > np.log(_APART)]:
         own = groups.get_group(group).sort_values()
         cut = int(np.diff(own).argmax()) + 1
         quick, slow = own.iloc[:cut], own.iloc[cut:]
@@ -146,5 +146,5 @@ def findings(read: Measurements) -> Iterator[tuple[Finding, str]]:
             _slowdown(change, runs),
             f"A run's steps are {change.ratio - 1:.0%} longer {when} {change.place}.",
         )
-    for one in disagreements(runs):
+    for one in disagreements(runs)[:_MOST_SHOWN]:
         yield _disagreement(one, read), f"Runs of one layout disagree by {one.ratio - 1:.0%}."

@@ -76,7 +76,7 @@ class Gap(NamedTuple):
     @property
     def is_whole_capture(self) -> bool:
         """Whether it is of a trace with no steps, in which waiting may be anything."""
-        return self.timed_by == "trace" and math.isnan(self.run["steady_steps"])
+        return self.run["steady_steps"] == 0 and not math.isnan(self.run["communication_time"])
 
     @property
     def is_split(self) -> bool:

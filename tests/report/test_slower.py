@@ -117,9 +117,11 @@ def test_a_collective_that_slows_while_hidden_is_no_regression(tmp_path):
     assert not jaxscale.compare(before, after).regressed
 
 
-def test_a_capture_with_no_steps_is_not_judged(tmp_path):
-    trace = trace_samples.torch_job(tmp_path / "a", idle=0.5, steps=1, marks=False)
+def test_a_capture_with_no_steps_is_not_judged(cli, tmp_path):
+    trace = trace_samples.torch_job(tmp_path / "a", idle=0.5, steps=2, marks=False)
     assert "device_idle" not in codes(jaxscale.fit(trace))
+    assert cli("read", trace, "--out", tmp_path / "read.json").code == 0
+    assert "device_idle" not in codes(jaxscale.fit(tmp_path / "read.json"))
     assert "device_idle" in codes(jaxscale.fit(trace_samples.torch_job(tmp_path / "b", idle=0.5)))
     with pytest.raises(jaxscale.InputError, match="marks no steps"):
         jaxscale.compare(trace, trace)
@@ -163,6 +165,18 @@ def test_steady_runs_that_disagree_are_not_averaged(log, tmp_path):
     result.save(tmp_path / "fit.json")
     assert jaxscale.load(tmp_path / "fit.json").findings == result.findings
     assert len(jaxscale.read(tmp_path / "fit.json").runs) == 2
+
+
+def test_no_layout_is_averaged_however_many_disagree():
+    rows = [(devices, seconds) for devices in (8, 16, 32, 64, 128) for seconds in (1.0, 1.2)]
+    runs = pd.DataFrame(rows, columns=["devices", "step_time"]).assign(spread=0.01, steady_steps=50)
+    assert [row["step_time"] for row in jaxscale.fit(runs).to_dict()["set_aside"]] == [1.0] * 5
+
+
+def test_runs_in_flops_that_disagree_are_reported():
+    runs = pd.DataFrame({"devices": 8, "TFLOP/s per GPU": [400, 320]})
+    result = jaxscale.fit(runs.assign(spread=0.01, steady_steps=50), **LLAMA, framework="megatron")
+    assert codes(result)[0] == "runs_differ"
 
 
 def test_the_most_runs_that_agree_set_the_pace(log):

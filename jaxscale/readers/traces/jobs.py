@@ -199,7 +199,7 @@ def measure(
         "model_parallel": request.model_parallel,
         **{name: values.mean() for name, values in parts.items()},
         "straggler_time": table["wait_time"].mean() if world > 1 else None,
-        "steady_steps": None if first.steps_from == WHOLE_CAPTURE else len(times),
+        "steady_steps": 0 if first.steps_from == WHOLE_CAPTURE else len(times),
         "spread": times.std() / times.mean() if len(times) > 1 else None,
     } | common
     sent = pd.DataFrame(row | common for row in collective_rows(timed, count or 0, nodes_of))
