@@ -16,6 +16,7 @@ from jaxscale.core.errors import InputError, JaxscaleError, flag, warn
 from jaxscale.core.results import ShownResult
 from jaxscale.core.storage import header
 from jaxscale.diagnosis.growth import Growth, Part
+from jaxscale.fitting.allreduce.fit import CollectiveFit
 from jaxscale.fitting.posterior import Posterior
 from jaxscale.fitting.scaling.completion import NO_BATCH_UNITS
 from jaxscale.fitting.transformer.fit import timed
@@ -148,6 +149,21 @@ def _paces(
     return found, notes + [note for pair in chosen for note in runs.cautions(pair)]
 
 
+def _links(
+    a: CollectiveFit, b: CollectiveFit, paces: list[Difference], slack: float
+) -> list[Difference]:
+    """The all-reduces' differences. A trace's bandwidth only serves to explain a change of pace.
+
+    It varies much from run to run, and also falls when more of a collective is hidden.
+    """
+    rows = list(allreduce.differences(a, b, slack))
+    if not (a.traced or b.traced):
+        return rows
+    if not any(row.verdict in ("better", "worse") for row in paces):
+        return []
+    return [row._replace(guards=False) for row in rows if row.quantity != "latency"]
+
+
 def _why(
     found: list[Difference], pairs: dict[int, runs.Pair], a: FitResult, b: FitResult
 ) -> Growth:
@@ -213,14 +229,7 @@ def compare(
     found, notes = _paces(first, second, pairs, sizes, slack)
     links = first.collective, second.collective
     if links[0] and links[1] and WITH_WAIT not in (links[0].traced, links[1].traced):
-        rows = [*allreduce.differences(links[0], links[1], slack)]
-        if links[0].traced or links[1].traced:
-            # Inside a step, a collective also slows when more of it is hidden, which is no loss.
-            # It varies so much from run to run that it only serves to explain a change of pace.
-            is_changed = any(row.verdict in ("better", "worse") for row in found)
-            rows = [row._replace(guards=False) for row in rows if row.quantity != "latency"]
-            rows *= is_changed
-        found += rows
+        found += _links(links[0], links[1], found, slack)
         notes += allreduce.cautions(links[0], links[1])
     if not found:
         raise InputError(

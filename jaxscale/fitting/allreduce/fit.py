@@ -129,21 +129,23 @@ class CollectiveFit(Result):
     def findings(self, link: float | str | None = None) -> list[Finding]:
         """What the sweeps show. `link` is one node's whole network rating, in one direction."""
         rating = None if link is None else parse_bandwidth(link, "--link")
+        node = catalogue().find(self.measured_on) if self.measured_on else None
+        hardware = node, rating, self.devices_per_node
+        if node and node.provider:  # a cloud's node is known whole
+            full_node = self.devices_per_node or node.devices_per_node
+            hardware = node, rating or node.inter_node_bandwidth, full_node
         if self.traced:
             # A CPU has no usual bandwidth, but its network may have a rating.
             judged = [
                 c for c in self._largest if c and (not self.emulated or (rating and c.nodes > 1))
             ]
-            hardware = self.measured_on, rating, self.devices_per_node
             found = list(run_findings(self.sweeps)) if self.traced != WITH_WAIT else []
             return [*found, *traced_findings(judged, self.sweeps, self.traced, *hardware)]
         found = list(run_findings(self.sweeps))
         # A CPU's caches make its bandwidth fall with size, and it has no usual one.
         if not self.emulated:
             found += collapse_findings(self.sweeps)
-            found += hardware_findings(
-                self.curves, self.sweeps, self.measured_on, rating, self.devices_per_node
-            )
+            found += hardware_findings(self.curves, self.sweeps, *hardware)
         if across := self._alike(nodes=2):
             found += network_findings(across, rating, self.devices_per_node)
         return found

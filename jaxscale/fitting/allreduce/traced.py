@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxscale.core.catalogue.hardware import catalogue
+from jaxscale.core.catalogue.hardware import Offer, catalogue
 from jaxscale.core.evidence import Estimate, Finding, at_least, at_most
 from jaxscale.core.units import format_bandwidth
 from jaxscale.fitting.allreduce import verdict
@@ -64,14 +64,11 @@ def traced_findings(
     curves: Sequence[Curve],
     sweeps: Sequence[Sweep],
     traced: str,
-    measured_on: str | None,
+    node: Offer | None,
     link: float | None,
     full_node: int | None,
 ) -> Iterator[Finding]:
     """A verdict on each of `curves`, beside what a benchmark of its largest size would reach."""
-    node = catalogue().find(measured_on) if measured_on else None
-    if node and node.provider:
-        link, full_node = link or node.inter_node_bandwidth, full_node or node.devices_per_node
     for curve in curves:
         name = node.name if node else sweeps_of(curve, sweeps)[0].accelerator or ""
         accelerator = node.accelerator if node else catalogue().identify(name)

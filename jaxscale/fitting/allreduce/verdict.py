@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxscale import laws
 from jaxscale.core.catalogue import allreduce
-from jaxscale.core.catalogue.hardware import Accelerator, catalogue
+from jaxscale.core.catalogue.hardware import Accelerator, Offer, catalogue
 from jaxscale.core.evidence import Finding
 from jaxscale.core.numerics import host_float64
 from jaxscale.core.units import format_bandwidth, listing
@@ -62,14 +62,11 @@ class Judgement(NamedTuple):
 def hardware_findings(
     curves: Sequence[Curve],
     sweeps: Sequence[Sweep],
-    measured_on: str | None,
+    node: Offer | None,
     link: float | None,
     full_node: int | None,
 ) -> Iterator[Finding]:
     """A verdict inside a node, and one between nodes. `full_node` is the devices in one."""
-    node = catalogue().find(measured_on) if measured_on else None
-    if node and node.provider:
-        link, full_node = link or node.inter_node_bandwidth, full_node or node.devices_per_node
     judged: list[Judgement] = []
     unjudged: list[Finding] = []
     for curve in curves:

@@ -25,7 +25,7 @@ def _read(log: Log) -> Run:
         return megatron.read(log, steps.where(np.argsort(steps.steps, kind="stable")))
     # The first rank prints only this; the iteration lines are the last rank's.
     seconds = log.series(rf"Step Time : (?P<value>{NUMBER})s")
-    return megatron.read(log, seconds._replace(values=seconds.values * 1e3))
+    return megatron.read(log, seconds.scaled(1e3))
 
 
 FORMAT = Format(

@@ -85,7 +85,7 @@ def _read(log: Log) -> Run:
     if not pace.size:  # before 2023 the bar's rate was all, and it counted optimiser steps
         return by_bar if "reduced_train_loss" in log.text else Run(pace, SECONDS, facts)
     if batches := _batches_a_step(log):
-        pace, facts["accumulation"] = pace._replace(values=pace.values * batches.value), batches
+        pace, facts["accumulation"] = pace.scaled(batches.value), batches
     # The timer leaves out the wait for data where a model does not fetch its own batches.
     others = [other._replace(overrules=1.5, is_counted=True) for other in by_bar.others]
     return Run(pace, SECONDS, facts, others=others, pace_name="train_step_timing")
